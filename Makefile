@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint protos check-protos lock
+
+demo: .venv/runtime
+	@$(BIN)/clockfence demo
+
+# The tests mostly wait on other processes, so they use more workers than cores.
+test: .venv/dev
+	$(BIN)/pytest -n 3 -q $(PYTEST_FLAGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+protos: .venv/protoc/ready
+	.venv/protoc/bin/python scripts/generate_protos.py
+
+check-protos: .venv/protoc/ready
+	.venv/protoc/bin/python scripts/generate_protos.py --check
+
+COMPILE := $(BIN)/uv pip compile pyproject.toml -q --universal --python-version 3.11 --no-header --no-annotate
+
+lock: $(BIN)/pip
+	$(BIN)/pip install -q uv
+	$(COMPILE) -o requirements/runtime.lock
+	$(COMPILE) --all-extras --group dev -c requirements/runtime.lock -o requirements/dev.lock
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "Clockfence needs Python 3.11 or later: make PYTHON=python3.11"; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/runtime: requirements/runtime.lock pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -r requirements/runtime.lock
+	$(BIN)/pip install -q --no-deps -e .
+	@touch $@
+
+.venv/dev: requirements/dev.lock .venv/runtime
+	$(BIN)/pip install -q -r requirements/dev.lock
+	@touch $@
+
+# An old protoc, kept apart: what it generates loads on protobuf 5 and on every later one.
+.venv/protoc/ready: requirements/protoc.lock | $(BIN)/pip
+	$(PYTHON) -m venv .venv/protoc
+	.venv/protoc/bin/pip install -q -r requirements/protoc.lock
+	@touch $@

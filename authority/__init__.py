@@ -1,0 +1,1 @@
+"""The authority: it owns every wall-clock decision, and grants every lease."""

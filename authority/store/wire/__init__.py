@@ -1,0 +1,1 @@
+"""Generated from protos/clockfence/store and protos/clockfence/etcd by `make protos`."""

@@ -1,0 +1,171 @@
+from worker_sdk.wire import types_pb2 as _types_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Head(_message.Message):
+    __slots__ = ("format", "term", "batch", "process", "host", "address", "resigned", "token_base", "accepted", "clock_mark_us", "leap", "uncertain")
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    TERM_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    RESIGNED_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_BASE_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_MARK_US_FIELD_NUMBER: _ClassVar[int]
+    LEAP_FIELD_NUMBER: _ClassVar[int]
+    UNCERTAIN_FIELD_NUMBER: _ClassVar[int]
+    format: int
+    term: int
+    batch: int
+    process: str
+    host: str
+    address: str
+    resigned: bool
+    token_base: int
+    accepted: int
+    clock_mark_us: int
+    leap: Leap
+    uncertain: bool
+    def __init__(self, format: _Optional[int] = ..., term: _Optional[int] = ..., batch: _Optional[int] = ..., process: _Optional[str] = ..., host: _Optional[str] = ..., address: _Optional[str] = ..., resigned: bool = ..., token_base: _Optional[int] = ..., accepted: _Optional[int] = ..., clock_mark_us: _Optional[int] = ..., leap: _Optional[_Union[Leap, _Mapping]] = ..., uncertain: bool = ...) -> None: ...
+
+class Leap(_message.Message):
+    __slots__ = ("expected_us", "size_us")
+    EXPECTED_US_FIELD_NUMBER: _ClassVar[int]
+    SIZE_US_FIELD_NUMBER: _ClassVar[int]
+    expected_us: int
+    size_us: int
+    def __init__(self, expected_us: _Optional[int] = ..., size_us: _Optional[int] = ...) -> None: ...
+
+class PinnedDefinition(_message.Message):
+    __slots__ = ("schedule_id", "version", "definition", "payload_digest")
+    SCHEDULE_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    schedule_id: str
+    version: int
+    definition: bytes
+    payload_digest: bytes
+    def __init__(self, schedule_id: _Optional[str] = ..., version: _Optional[int] = ..., definition: _Optional[bytes] = ..., payload_digest: _Optional[bytes] = ...) -> None: ...
+
+class Schedule(_message.Message):
+    __slots__ = ("pinned", "state", "run_id", "accepted", "calls", "filed")
+    PINNED_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    FILED_FIELD_NUMBER: _ClassVar[int]
+    pinned: PinnedDefinition
+    state: _types_pb2.ScheduleState
+    run_id: str
+    accepted: int
+    calls: _containers.RepeatedScalarFieldContainer[str]
+    filed: int
+    def __init__(self, pinned: _Optional[_Union[PinnedDefinition, _Mapping]] = ..., state: _Optional[_Union[_types_pb2.ScheduleState, str]] = ..., run_id: _Optional[str] = ..., accepted: _Optional[int] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ...) -> None: ...
+
+class Drop(_message.Message):
+    __slots__ = ("after_us", "until_us", "why")
+    AFTER_US_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_US_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    after_us: int
+    until_us: int
+    why: str
+    def __init__(self, after_us: _Optional[int] = ..., until_us: _Optional[int] = ..., why: _Optional[str] = ...) -> None: ...
+
+class Task(_message.Message):
+    __slots__ = ("id", "cursor_us", "anchor_us", "drops", "definition")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_US_FIELD_NUMBER: _ClassVar[int]
+    ANCHOR_US_FIELD_NUMBER: _ClassVar[int]
+    DROPS_FIELD_NUMBER: _ClassVar[int]
+    DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    cursor_us: int
+    anchor_us: int
+    drops: _containers.RepeatedCompositeFieldContainer[Drop]
+    definition: bytes
+    def __init__(self, id: _Optional[str] = ..., cursor_us: _Optional[int] = ..., anchor_us: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., definition: _Optional[bytes] = ...) -> None: ...
+
+class Run(_message.Message):
+    __slots__ = ("pinned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "steps", "shared_with", "calls", "filed", "undated")
+    PINNED_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    RETRY_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPTS_FORGIVEN_FIELD_NUMBER: _ClassVar[int]
+    RESUMES_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    REVOKED_FIELD_NUMBER: _ClassVar[int]
+    KEY_HELD_SINCE_US_FIELD_NUMBER: _ClassVar[int]
+    BACKOFF_US_FIELD_NUMBER: _ClassVar[int]
+    WAITS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_WITH_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    FILED_FIELD_NUMBER: _ClassVar[int]
+    UNDATED_FIELD_NUMBER: _ClassVar[int]
+    pinned: PinnedDefinition
+    run: _types_pb2.Run
+    accepted: int
+    retry: _types_pb2.Retry
+    attempts_forgiven: int
+    resumes: bool
+    cancelled: bool
+    revoked: str
+    key_held_since_us: int
+    backoff_us: int
+    waits: _containers.RepeatedScalarFieldContainer[str]
+    steps: int
+    shared_with: _containers.RepeatedScalarFieldContainer[str]
+    calls: _containers.RepeatedScalarFieldContainer[str]
+    filed: int
+    undated: bool
+    def __init__(self, pinned: _Optional[_Union[PinnedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., steps: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ...) -> None: ...
+
+class Step(_message.Message):
+    __slots__ = ("run_id", "step", "call_id")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    step: _types_pb2.Step
+    call_id: str
+    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[_Union[_types_pb2.Step, _Mapping]] = ..., call_id: _Optional[str] = ...) -> None: ...
+
+class NamedLease(_message.Message):
+    __slots__ = ("name", "holder_digest", "token", "ttl_us")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    TTL_US_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    holder_digest: bytes
+    token: int
+    ttl_us: int
+    def __init__(self, name: _Optional[str] = ..., holder_digest: _Optional[bytes] = ..., token: _Optional[int] = ..., ttl_us: _Optional[int] = ...) -> None: ...
+
+class Starts(_message.Message):
+    __slots__ = ("action", "at_us", "counts")
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    AT_US_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    action: str
+    at_us: _containers.RepeatedScalarFieldContainer[int]
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, action: _Optional[str] = ..., at_us: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Posting(_message.Message):
+    __slots__ = ("ids", "filed_at_us")
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    FILED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    filed_at_us: int
+    def __init__(self, ids: _Optional[_Iterable[str]] = ..., filed_at_us: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""Generated from protos/clockfence/v1 by `make protos`."""

@@ -1,0 +1,453 @@
+from worker_sdk.wire import types_pb2 as _types_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class GetRequest(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CreateSchedule(_message.Message):
+    __slots__ = ("call_id", "id", "definition", "idempotent", "replace", "dry_run")
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENT_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    call_id: str
+    id: str
+    definition: _types_pb2.Definition
+    idempotent: bool
+    replace: bool
+    dry_run: bool
+    def __init__(self, call_id: _Optional[str] = ..., id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., idempotent: bool = ..., replace: bool = ..., dry_run: bool = ...) -> None: ...
+
+class CreateSchedulesRequest(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[CreateSchedule]
+    def __init__(self, items: _Optional[_Iterable[_Union[CreateSchedule, _Mapping]]] = ...) -> None: ...
+
+class ScheduleResult(_message.Message):
+    __slots__ = ("error", "schedule", "changed", "created")
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
+    error: _types_pb2.Error
+    schedule: _types_pb2.Schedule
+    changed: bool
+    created: bool
+    def __init__(self, error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., schedule: _Optional[_Union[_types_pb2.Schedule, _Mapping]] = ..., changed: bool = ..., created: bool = ...) -> None: ...
+
+class ScheduleResults(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[ScheduleResult]
+    def __init__(self, items: _Optional[_Iterable[_Union[ScheduleResult, _Mapping]]] = ...) -> None: ...
+
+class ChangeSchedule(_message.Message):
+    __slots__ = ("call_id", "id", "change")
+    class Change(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        CHANGE_UNSPECIFIED: _ClassVar[ChangeSchedule.Change]
+        CHANGE_CANCEL: _ClassVar[ChangeSchedule.Change]
+        CHANGE_PAUSE: _ClassVar[ChangeSchedule.Change]
+        CHANGE_RESUME: _ClassVar[ChangeSchedule.Change]
+        CHANGE_RESUME_SKIPPING: _ClassVar[ChangeSchedule.Change]
+    CHANGE_UNSPECIFIED: ChangeSchedule.Change
+    CHANGE_CANCEL: ChangeSchedule.Change
+    CHANGE_PAUSE: ChangeSchedule.Change
+    CHANGE_RESUME: ChangeSchedule.Change
+    CHANGE_RESUME_SKIPPING: ChangeSchedule.Change
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_FIELD_NUMBER: _ClassVar[int]
+    call_id: str
+    id: str
+    change: ChangeSchedule.Change
+    def __init__(self, call_id: _Optional[str] = ..., id: _Optional[str] = ..., change: _Optional[_Union[ChangeSchedule.Change, str]] = ...) -> None: ...
+
+class ChangeSchedulesRequest(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[ChangeSchedule]
+    def __init__(self, items: _Optional[_Iterable[_Union[ChangeSchedule, _Mapping]]] = ...) -> None: ...
+
+class ListSchedulesRequest(_message.Message):
+    __slots__ = ("type", "action", "labels", "state", "start_us", "end_us", "page")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    START_US_FIELD_NUMBER: _ClassVar[int]
+    END_US_FIELD_NUMBER: _ClassVar[int]
+    PAGE_FIELD_NUMBER: _ClassVar[int]
+    type: _types_pb2.ScheduleType
+    action: str
+    labels: _containers.ScalarMap[str, str]
+    state: _types_pb2.ScheduleState
+    start_us: int
+    end_us: int
+    page: bytes
+    def __init__(self, type: _Optional[_Union[_types_pb2.ScheduleType, str]] = ..., action: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[_types_pb2.ScheduleState, str]] = ..., start_us: _Optional[int] = ..., end_us: _Optional[int] = ..., page: _Optional[bytes] = ...) -> None: ...
+
+class SchedulePage(_message.Message):
+    __slots__ = ("items", "next_page")
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[_types_pb2.Schedule]
+    next_page: bytes
+    def __init__(self, items: _Optional[_Iterable[_Union[_types_pb2.Schedule, _Mapping]]] = ..., next_page: _Optional[bytes] = ...) -> None: ...
+
+class TriggerScheduleRequest(_message.Message):
+    __slots__ = ("call_id", "id")
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    call_id: str
+    id: str
+    def __init__(self, call_id: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+
+class BackfillScheduleRequest(_message.Message):
+    __slots__ = ("call_id", "id", "start_us", "end_us")
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    START_US_FIELD_NUMBER: _ClassVar[int]
+    END_US_FIELD_NUMBER: _ClassVar[int]
+    call_id: str
+    id: str
+    start_us: int
+    end_us: int
+    def __init__(self, call_id: _Optional[str] = ..., id: _Optional[str] = ..., start_us: _Optional[int] = ..., end_us: _Optional[int] = ...) -> None: ...
+
+class BackfillScheduleResponse(_message.Message):
+    __slots__ = ("run_ids",)
+    RUN_IDS_FIELD_NUMBER: _ClassVar[int]
+    run_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, run_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RunResult(_message.Message):
+    __slots__ = ("error", "run", "changed")
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
+    error: _types_pb2.Error
+    run: _types_pb2.Run
+    changed: bool
+    def __init__(self, error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., changed: bool = ...) -> None: ...
+
+class RunResults(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[RunResult]
+    def __init__(self, items: _Optional[_Iterable[_Union[RunResult, _Mapping]]] = ...) -> None: ...
+
+class ChangeRun(_message.Message):
+    __slots__ = ("call_id", "id", "change")
+    class Change(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        CHANGE_UNSPECIFIED: _ClassVar[ChangeRun.Change]
+        CHANGE_CANCEL: _ClassVar[ChangeRun.Change]
+        CHANGE_RETRY: _ClassVar[ChangeRun.Change]
+    CHANGE_UNSPECIFIED: ChangeRun.Change
+    CHANGE_CANCEL: ChangeRun.Change
+    CHANGE_RETRY: ChangeRun.Change
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_FIELD_NUMBER: _ClassVar[int]
+    call_id: str
+    id: str
+    change: ChangeRun.Change
+    def __init__(self, call_id: _Optional[str] = ..., id: _Optional[str] = ..., change: _Optional[_Union[ChangeRun.Change, str]] = ...) -> None: ...
+
+class ChangeRunsRequest(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[ChangeRun]
+    def __init__(self, items: _Optional[_Iterable[_Union[ChangeRun, _Mapping]]] = ...) -> None: ...
+
+class ListRunsRequest(_message.Message):
+    __slots__ = ("schedule_id", "action", "labels", "state", "since_us", "until_us", "page")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SCHEDULE_ID_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    SINCE_US_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_US_FIELD_NUMBER: _ClassVar[int]
+    PAGE_FIELD_NUMBER: _ClassVar[int]
+    schedule_id: str
+    action: str
+    labels: _containers.ScalarMap[str, str]
+    state: _types_pb2.RunState
+    since_us: int
+    until_us: int
+    page: bytes
+    def __init__(self, schedule_id: _Optional[str] = ..., action: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[_types_pb2.RunState, str]] = ..., since_us: _Optional[int] = ..., until_us: _Optional[int] = ..., page: _Optional[bytes] = ...) -> None: ...
+
+class RunPage(_message.Message):
+    __slots__ = ("items", "next_page")
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[_types_pb2.Run]
+    next_page: bytes
+    def __init__(self, items: _Optional[_Iterable[_Union[_types_pb2.Run, _Mapping]]] = ..., next_page: _Optional[bytes] = ...) -> None: ...
+
+class WaitRunRequest(_message.Message):
+    __slots__ = ("id", "hold_us")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HOLD_US_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    hold_us: int
+    def __init__(self, id: _Optional[str] = ..., hold_us: _Optional[int] = ...) -> None: ...
+
+class ListStepsRequest(_message.Message):
+    __slots__ = ("run_id", "page")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    PAGE_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    page: bytes
+    def __init__(self, run_id: _Optional[str] = ..., page: _Optional[bytes] = ...) -> None: ...
+
+class StepPage(_message.Message):
+    __slots__ = ("items", "next_page")
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[_types_pb2.Step]
+    next_page: bytes
+    def __init__(self, items: _Optional[_Iterable[_Union[_types_pb2.Step, _Mapping]]] = ..., next_page: _Optional[bytes] = ...) -> None: ...
+
+class ResolveEffectRequest(_message.Message):
+    __slots__ = ("call_id", "run_id", "effect", "performed", "result_json", "note", "by")
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    EFFECT_FIELD_NUMBER: _ClassVar[int]
+    PERFORMED_FIELD_NUMBER: _ClassVar[int]
+    RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    call_id: str
+    run_id: str
+    effect: str
+    performed: bool
+    result_json: str
+    note: str
+    by: str
+    def __init__(self, call_id: _Optional[str] = ..., run_id: _Optional[str] = ..., effect: _Optional[str] = ..., performed: bool = ..., result_json: _Optional[str] = ..., note: _Optional[str] = ..., by: _Optional[str] = ...) -> None: ...
+
+class SendEventRequest(_message.Message):
+    __slots__ = ("call_id", "run_id", "name", "value_json")
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    call_id: str
+    run_id: str
+    name: str
+    value_json: str
+    def __init__(self, call_id: _Optional[str] = ..., run_id: _Optional[str] = ..., name: _Optional[str] = ..., value_json: _Optional[str] = ...) -> None: ...
+
+class SendEventResponse(_message.Message):
+    __slots__ = ("accepted",)
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    accepted: bool
+    def __init__(self, accepted: bool = ...) -> None: ...
+
+class ExplainRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class ExplainResponse(_message.Message):
+    __slots__ = ("run", "schedule", "verdict", "why")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    run: _types_pb2.Run
+    schedule: _types_pb2.Schedule
+    verdict: _types_pb2.Verdict
+    why: str
+    def __init__(self, run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., schedule: _Optional[_Union[_types_pb2.Schedule, _Mapping]] = ..., verdict: _Optional[_Union[_types_pb2.Verdict, str]] = ..., why: _Optional[str] = ...) -> None: ...
+
+class LeaseRequest(_message.Message):
+    __slots__ = ("name", "holder", "ttl_us", "token", "hold_us")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    TTL_US_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    HOLD_US_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    holder: str
+    ttl_us: int
+    token: int
+    hold_us: int
+    def __init__(self, name: _Optional[str] = ..., holder: _Optional[str] = ..., ttl_us: _Optional[int] = ..., token: _Optional[int] = ..., hold_us: _Optional[int] = ...) -> None: ...
+
+class LeaseRequests(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[LeaseRequest]
+    def __init__(self, items: _Optional[_Iterable[_Union[LeaseRequest, _Mapping]]] = ...) -> None: ...
+
+class LeaseResult(_message.Message):
+    __slots__ = ("error", "token")
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    error: _types_pb2.Error
+    token: int
+    def __init__(self, error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., token: _Optional[int] = ...) -> None: ...
+
+class LeaseResults(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[LeaseResult]
+    def __init__(self, items: _Optional[_Iterable[_Union[LeaseResult, _Mapping]]] = ...) -> None: ...
+
+class CheckTokenRequest(_message.Message):
+    __slots__ = ("fence_key", "lease", "token")
+    FENCE_KEY_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    fence_key: str
+    lease: str
+    token: int
+    def __init__(self, fence_key: _Optional[str] = ..., lease: _Optional[str] = ..., token: _Optional[int] = ...) -> None: ...
+
+class CheckTokenResponse(_message.Message):
+    __slots__ = ("current",)
+    CURRENT_FIELD_NUMBER: _ClassVar[int]
+    current: bool
+    def __init__(self, current: bool = ...) -> None: ...
+
+class GetClockRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class AcceptClockRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ClockSource(_message.Message):
+    __slots__ = ("name", "offset_us", "error_us", "age_us", "problem")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_US_FIELD_NUMBER: _ClassVar[int]
+    ERROR_US_FIELD_NUMBER: _ClassVar[int]
+    AGE_US_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    offset_us: int
+    error_us: int
+    age_us: int
+    problem: str
+    def __init__(self, name: _Optional[str] = ..., offset_us: _Optional[int] = ..., error_us: _Optional[int] = ..., age_us: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+
+class Clock(_message.Message):
+    __slots__ = ("trusted", "reason", "offset_us", "earliest_us", "latest_us", "sources", "kind", "skew_budget_us", "latched")
+    TRUSTED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_US_FIELD_NUMBER: _ClassVar[int]
+    EARLIEST_US_FIELD_NUMBER: _ClassVar[int]
+    LATEST_US_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SKEW_BUDGET_US_FIELD_NUMBER: _ClassVar[int]
+    LATCHED_FIELD_NUMBER: _ClassVar[int]
+    trusted: bool
+    reason: str
+    offset_us: int
+    earliest_us: int
+    latest_us: int
+    sources: _containers.RepeatedCompositeFieldContainer[ClockSource]
+    kind: str
+    skew_budget_us: int
+    latched: bool
+    def __init__(self, trusted: bool = ..., reason: _Optional[str] = ..., offset_us: _Optional[int] = ..., earliest_us: _Optional[int] = ..., latest_us: _Optional[int] = ..., sources: _Optional[_Iterable[_Union[ClockSource, _Mapping]]] = ..., kind: _Optional[str] = ..., skew_budget_us: _Optional[int] = ..., latched: bool = ...) -> None: ...
+
+class GetStatusRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class WorkerStatus(_message.Message):
+    __slots__ = ("id", "actions", "slots", "running")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    actions: _containers.RepeatedScalarFieldContainer[str]
+    slots: int
+    running: int
+    def __init__(self, id: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., slots: _Optional[int] = ..., running: _Optional[int] = ...) -> None: ...
+
+class Status(_message.Message):
+    __slots__ = ("namespace", "clock", "leading", "leader", "authority_version", "store", "store_problem", "workers", "schedules", "runs", "backlog", "counts", "set_aside")
+    class SchedulesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class RunsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class CountsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
+    LEADING_FIELD_NUMBER: _ClassVar[int]
+    LEADER_FIELD_NUMBER: _ClassVar[int]
+    AUTHORITY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    STORE_FIELD_NUMBER: _ClassVar[int]
+    STORE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULES_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    BACKLOG_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    clock: Clock
+    leading: bool
+    leader: str
+    authority_version: int
+    store: str
+    store_problem: str
+    workers: _containers.RepeatedCompositeFieldContainer[WorkerStatus]
+    schedules: _containers.ScalarMap[str, int]
+    runs: _containers.ScalarMap[str, int]
+    backlog: int
+    counts: _containers.ScalarMap[str, int]
+    set_aside: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, namespace: _Optional[str] = ..., clock: _Optional[_Union[Clock, _Mapping]] = ..., leading: bool = ..., leader: _Optional[str] = ..., authority_version: _Optional[int] = ..., store: _Optional[str] = ..., store_problem: _Optional[str] = ..., workers: _Optional[_Iterable[_Union[WorkerStatus, _Mapping]]] = ..., schedules: _Optional[_Mapping[str, int]] = ..., runs: _Optional[_Mapping[str, int]] = ..., backlog: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., set_aside: _Optional[_Iterable[str]] = ...) -> None: ...

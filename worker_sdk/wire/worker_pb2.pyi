@@ -1,0 +1,244 @@
+from worker_sdk.wire import types_pb2 as _types_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class WorkerFrame(_message.Message):
+    __slots__ = ("hello", "heartbeat", "requests")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    hello: Hello
+    heartbeat: Heartbeat
+    requests: _containers.RepeatedCompositeFieldContainer[Request]
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., requests: _Optional[_Iterable[_Union[Request, _Mapping]]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("name", "secret", "lease_ttl_us", "handlers")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    LEASE_TTL_US_FIELD_NUMBER: _ClassVar[int]
+    HANDLERS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    secret: str
+    lease_ttl_us: int
+    handlers: _containers.RepeatedCompositeFieldContainer[Handler]
+    def __init__(self, name: _Optional[str] = ..., secret: _Optional[str] = ..., lease_ttl_us: _Optional[int] = ..., handlers: _Optional[_Iterable[_Union[Handler, _Mapping]]] = ...) -> None: ...
+
+class Handler(_message.Message):
+    __slots__ = ("action", "retry", "concurrency", "rate", "rate_period_us")
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    RETRY_FIELD_NUMBER: _ClassVar[int]
+    CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
+    RATE_FIELD_NUMBER: _ClassVar[int]
+    RATE_PERIOD_US_FIELD_NUMBER: _ClassVar[int]
+    action: str
+    retry: _types_pb2.Retry
+    concurrency: int
+    rate: int
+    rate_period_us: int
+    def __init__(self, action: _Optional[str] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., concurrency: _Optional[int] = ..., rate: _Optional[int] = ..., rate_period_us: _Optional[int] = ...) -> None: ...
+
+class Lease(_message.Message):
+    __slots__ = ("run_id", "token")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    token: int
+    def __init__(self, run_id: _Optional[str] = ..., token: _Optional[int] = ...) -> None: ...
+
+class Heartbeat(_message.Message):
+    __slots__ = ("sequence", "slots", "leases")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    LEASES_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    slots: int
+    leases: _containers.RepeatedCompositeFieldContainer[Lease]
+    def __init__(self, sequence: _Optional[int] = ..., slots: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ...) -> None: ...
+
+class AuthorityFrame(_message.Message):
+    __slots__ = ("clock_trusted", "renewals", "deliveries", "replies", "revocations")
+    CLOCK_TRUSTED_FIELD_NUMBER: _ClassVar[int]
+    RENEWALS_FIELD_NUMBER: _ClassVar[int]
+    DELIVERIES_FIELD_NUMBER: _ClassVar[int]
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    clock_trusted: bool
+    renewals: _containers.RepeatedCompositeFieldContainer[Renewal]
+    deliveries: _containers.RepeatedCompositeFieldContainer[Delivery]
+    replies: _containers.RepeatedCompositeFieldContainer[Reply]
+    revocations: _containers.RepeatedCompositeFieldContainer[Revocation]
+    def __init__(self, clock_trusted: bool = ..., renewals: _Optional[_Iterable[_Union[Renewal, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., revocations: _Optional[_Iterable[_Union[Revocation, _Mapping]]] = ...) -> None: ...
+
+class Renewal(_message.Message):
+    __slots__ = ("heartbeat", "leases")
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    LEASES_FIELD_NUMBER: _ClassVar[int]
+    heartbeat: int
+    leases: _containers.RepeatedCompositeFieldContainer[Lease]
+    def __init__(self, heartbeat: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ...) -> None: ...
+
+class Revocation(_message.Message):
+    __slots__ = ("lease", "why")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    lease: Lease
+    why: str
+    def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., why: _Optional[str] = ...) -> None: ...
+
+class Delivery(_message.Message):
+    __slots__ = ("lease", "heartbeat", "start_for_us", "fresh_for_us", "schedule_id", "definition", "scheduled_at_us", "expires_at_us", "span", "attempt", "fence_key", "authority_version", "has_steps")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    START_FOR_US_FIELD_NUMBER: _ClassVar[int]
+    FRESH_FOR_US_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULE_ID_FIELD_NUMBER: _ClassVar[int]
+    DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_US_FIELD_NUMBER: _ClassVar[int]
+    SPAN_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    FENCE_KEY_FIELD_NUMBER: _ClassVar[int]
+    AUTHORITY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    HAS_STEPS_FIELD_NUMBER: _ClassVar[int]
+    lease: Lease
+    heartbeat: int
+    start_for_us: int
+    fresh_for_us: int
+    schedule_id: str
+    definition: _types_pb2.Definition
+    scheduled_at_us: int
+    expires_at_us: int
+    span: _types_pb2.Span
+    attempt: int
+    fence_key: str
+    authority_version: int
+    has_steps: bool
+    def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., heartbeat: _Optional[int] = ..., start_for_us: _Optional[int] = ..., fresh_for_us: _Optional[int] = ..., schedule_id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., span: _Optional[_Union[_types_pb2.Span, _Mapping]] = ..., attempt: _Optional[int] = ..., fence_key: _Optional[str] = ..., authority_version: _Optional[int] = ..., has_steps: bool = ...) -> None: ...
+
+class Request(_message.Message):
+    __slots__ = ("id", "lease", "begin_effect", "report_effect", "record_step", "begin_wait", "finish")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    BEGIN_EFFECT_FIELD_NUMBER: _ClassVar[int]
+    REPORT_EFFECT_FIELD_NUMBER: _ClassVar[int]
+    RECORD_STEP_FIELD_NUMBER: _ClassVar[int]
+    BEGIN_WAIT_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    lease: Lease
+    begin_effect: BeginEffect
+    report_effect: ReportEffect
+    record_step: RecordStep
+    begin_wait: BeginWait
+    finish: Finish
+    def __init__(self, id: _Optional[int] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., begin_effect: _Optional[_Union[BeginEffect, _Mapping]] = ..., report_effect: _Optional[_Union[ReportEffect, _Mapping]] = ..., record_step: _Optional[_Union[RecordStep, _Mapping]] = ..., begin_wait: _Optional[_Union[BeginWait, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("id", "error", "permit", "step")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    PERMIT_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    error: _types_pb2.Error
+    permit: Permit
+    step: _types_pb2.Step
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., permit: _Optional[_Union[Permit, _Mapping]] = ..., step: _Optional[_Union[_types_pb2.Step, _Mapping]] = ...) -> None: ...
+
+class BeginEffect(_message.Message):
+    __slots__ = ("name", "input_json", "idempotent_for_us", "reconcile", "assume_done")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INPUT_JSON_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENT_FOR_US_FIELD_NUMBER: _ClassVar[int]
+    RECONCILE_FIELD_NUMBER: _ClassVar[int]
+    ASSUME_DONE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    input_json: str
+    idempotent_for_us: int
+    reconcile: bool
+    assume_done: bool
+    def __init__(self, name: _Optional[str] = ..., input_json: _Optional[str] = ..., idempotent_for_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ...) -> None: ...
+
+class Permit(_message.Message):
+    __slots__ = ("idempotency_key", "fresh_for_us", "reconcile")
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    FRESH_FOR_US_FIELD_NUMBER: _ClassVar[int]
+    RECONCILE_FIELD_NUMBER: _ClassVar[int]
+    idempotency_key: str
+    fresh_for_us: int
+    reconcile: bool
+    def __init__(self, idempotency_key: _Optional[str] = ..., fresh_for_us: _Optional[int] = ..., reconcile: bool = ...) -> None: ...
+
+class ReportEffect(_message.Message):
+    __slots__ = ("name", "outcome", "result_json", "error", "reconciled", "begin_id")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    RECONCILED_FIELD_NUMBER: _ClassVar[int]
+    BEGIN_ID_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    outcome: _types_pb2.Outcome
+    result_json: str
+    error: str
+    reconciled: bool
+    begin_id: int
+    def __init__(self, name: _Optional[str] = ..., outcome: _Optional[_Union[_types_pb2.Outcome, str]] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., reconciled: bool = ..., begin_id: _Optional[int] = ...) -> None: ...
+
+class RecordStep(_message.Message):
+    __slots__ = ("name", "result_json")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    result_json: str
+    def __init__(self, name: _Optional[str] = ..., result_json: _Optional[str] = ...) -> None: ...
+
+class BeginWait(_message.Message):
+    __slots__ = ("name", "kind", "wait_us")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    WAIT_US_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: _types_pb2.StepKind
+    wait_us: int
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[_types_pb2.StepKind, str]] = ..., wait_us: _Optional[int] = ...) -> None: ...
+
+class Finish(_message.Message):
+    __slots__ = ("ending", "result_json", "error", "final", "retry_after_us", "waits")
+    class Ending(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ENDING_UNSPECIFIED: _ClassVar[Finish.Ending]
+        ENDING_SUCCEEDED: _ClassVar[Finish.Ending]
+        ENDING_FAILED: _ClassVar[Finish.Ending]
+        ENDING_EXPIRED: _ClassVar[Finish.Ending]
+        ENDING_SUSPENDED: _ClassVar[Finish.Ending]
+        ENDING_HANDED_BACK: _ClassVar[Finish.Ending]
+        ENDING_DECLINED: _ClassVar[Finish.Ending]
+        ENDING_LEASE_LOST: _ClassVar[Finish.Ending]
+    ENDING_UNSPECIFIED: Finish.Ending
+    ENDING_SUCCEEDED: Finish.Ending
+    ENDING_FAILED: Finish.Ending
+    ENDING_EXPIRED: Finish.Ending
+    ENDING_SUSPENDED: Finish.Ending
+    ENDING_HANDED_BACK: Finish.Ending
+    ENDING_DECLINED: Finish.Ending
+    ENDING_LEASE_LOST: Finish.Ending
+    ENDING_FIELD_NUMBER: _ClassVar[int]
+    RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    FINAL_FIELD_NUMBER: _ClassVar[int]
+    RETRY_AFTER_US_FIELD_NUMBER: _ClassVar[int]
+    WAITS_FIELD_NUMBER: _ClassVar[int]
+    ending: Finish.Ending
+    result_json: str
+    error: str
+    final: bool
+    retry_after_us: int
+    waits: _containers.RepeatedCompositeFieldContainer[BeginWait]
+    def __init__(self, ending: _Optional[_Union[Finish.Ending, str]] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., final: bool = ..., retry_after_us: _Optional[int] = ..., waits: _Optional[_Iterable[_Union[BeginWait, _Mapping]]] = ...) -> None: ...
