@@ -1,0 +1,84 @@
+"""The Clockfence SDK: schedule work with a `Client`, and do it with a `Worker`."""
+
+from worker_sdk._connection import Tls
+from worker_sdk._effect import Permit
+from worker_sdk.client import Client
+from worker_sdk.enums import (
+    ClockState,
+    Missed,
+    OnUncertain,
+    Overlap,
+    RunState,
+    ScheduleState,
+    ScheduleType,
+    StepKind,
+    StepState,
+    Verdict,
+)
+from worker_sdk.errors import (
+    ClockfenceError,
+    ClockUncertain,
+    Conflict,
+    Denied,
+    DoNotRetry,
+    EffectRefused,
+    InDoubt,
+    InvalidRequest,
+    LimitExceeded,
+    NotFound,
+    NotPerformed,
+    RunExpired,
+    StaleToken,
+    Unavailable,
+)
+from worker_sdk.lease import Lease
+from worker_sdk.options import Retry
+from worker_sdk.records import Claim, Clock, Explanation, RunRecord, Schedule, Span, Status, Step
+from worker_sdk.run import Run, SyncRun
+from worker_sdk.sync_client import SyncClient, SyncLease
+from worker_sdk.worker import Worker
+
+__all__ = [
+    "Claim",
+    "Client",
+    "Clock",
+    "ClockState",
+    "ClockUncertain",
+    "ClockfenceError",
+    "Conflict",
+    "Denied",
+    "DoNotRetry",
+    "EffectRefused",
+    "Explanation",
+    "InDoubt",
+    "InvalidRequest",
+    "Lease",
+    "LimitExceeded",
+    "Missed",
+    "NotFound",
+    "NotPerformed",
+    "OnUncertain",
+    "Overlap",
+    "Permit",
+    "Retry",
+    "Run",
+    "RunExpired",
+    "RunRecord",
+    "RunState",
+    "Schedule",
+    "ScheduleState",
+    "ScheduleType",
+    "Span",
+    "StaleToken",
+    "Status",
+    "Step",
+    "StepKind",
+    "StepState",
+    "SyncClient",
+    "SyncLease",
+    "SyncRun",
+    "Tls",
+    "Unavailable",
+    "Verdict",
+    "Worker",
+]

@@ -1,0 +1,113 @@
+"""The Authority service as coroutines: batched, retried, and bounded in time."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from worker_sdk import codes
+from worker_sdk._batcher import Batcher
+from worker_sdk._connection import Connection
+from worker_sdk.errors import ClockUncertain, InvalidRequest, Unavailable
+from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.wire import types_pb2 as types
+
+M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+
+# Long enough for an authority that has just started to hear from its sources.
+_CLOCK_PATIENCE_S = 2.0
+_CLOCK_RETRY_S = 0.1
+
+
+def call_id() -> str:
+    return os.urandom(12).hex()
+
+
+def build(kind: type[M], **fields: Any) -> M:
+    """A message from a user's arguments, with a wrong one named."""
+    try:
+        return kind(**fields)
+    except (TypeError, ValueError, AttributeError):
+        for name, value in fields.items():
+            try:
+                kind(**{name: value})
+            except (TypeError, ValueError, AttributeError):
+                expected = "a dict of strings" if name == "labels" else "valid here"
+                raise InvalidRequest(f"{name}={value!r:.80} is not {expected}") from None
+        raise
+
+
+class Calls:
+    def __init__(self, connection: Connection, timeout_s: float) -> None:
+        self.connection = connection
+        self.timeout_s = timeout_s
+        schedules, runs, leases = api.ScheduleResults, api.RunResults, api.LeaseResults
+        self.create_schedule: Callable[[api.CreateSchedule], Awaitable[api.ScheduleResult]]
+        self.create_schedule = self._batched("CreateSchedules", api.CreateSchedulesRequest, schedules)
+        self.get_schedule: Callable[[str], Awaitable[api.ScheduleResult]]
+        self.get_schedule = self._batched("GetSchedules", api.GetRequest, schedules, "ids")
+        self.change_schedule: Callable[[api.ChangeSchedule], Awaitable[api.ScheduleResult]]
+        self.change_schedule = self._batched("ChangeSchedules", api.ChangeSchedulesRequest, schedules)
+        self.get_run: Callable[[str], Awaitable[api.RunResult]]
+        self.get_run = self._batched("GetRuns", api.GetRequest, runs, "ids")
+        self.change_run: Callable[[api.ChangeRun], Awaitable[api.RunResult]]
+        self.change_run = self._batched("ChangeRuns", api.ChangeRunsRequest, runs)
+        self.renew_lease: Callable[[api.LeaseRequest], Awaitable[api.LeaseResult]]
+        self.renew_lease = self._batched("RenewLeases", api.LeaseRequests, leases)
+        self.release_lease: Callable[[api.LeaseRequest], Awaitable[api.LeaseResult]]
+        self.release_lease = self._batched("ReleaseLeases", api.LeaseRequests, leases)
+
+    async def call(self, method: str, request: Message, response: type[M], *, hold_s: float = 0) -> M:
+        return await self._bounded(lambda: self.connection.call(method, request, response), hold_s)
+
+    async def pages(self, method: str, request: Any, response: type[Message]) -> AsyncIterator[Any]:
+        while True:
+            page: Any = await self.call(method, request, response)
+            for item in page.items:
+                yield item
+            if not page.next_page:
+                return
+            request.page = page.next_page
+
+    async def steps(self, run_id: str) -> list[types.Step]:
+        """In the order in which they began."""
+        listed = self.pages("ListSteps", build(api.ListStepsRequest, run_id=run_id), api.StepPage)
+        latest = {(step.kind, step.name): step async for step in listed}
+        return sorted(latest.values(), key=lambda step: step.sequence)
+
+    def _batched(
+        self, method: str, request: type[Message], response: type[Message], field: str = "items"
+    ) -> Callable[[Any], Awaitable[Any]]:
+        async def send(items: list[Any]) -> Any:
+            answer: Any = await self.connection.call(method, request(**{field: items}), response)
+            return answer.items
+
+        batcher = Batcher[Any, Any](send)
+
+        async def submit(item: Any) -> Any:
+            size = len(item) if isinstance(item, str) else item.ByteSize()
+            while (result := await batcher.submit(item, size)).error.reason == types.REASON_UNAVAILABLE:
+                pass  # It did not fit into the answer.
+            if result.HasField("error"):
+                raise codes.decode_error(result.error)
+            return result
+
+        return lambda item: self._bounded(lambda: submit(item))
+
+    async def _bounded(self, attempt: Callable[[], Awaitable[T]], hold_s: float = 0) -> T:
+        try:
+            async with asyncio.timeout(self.timeout_s + hold_s):
+                for _ in range(int(min(_CLOCK_PATIENCE_S, self.timeout_s / 2) / _CLOCK_RETRY_S)):
+                    with contextlib.suppress(ClockUncertain):
+                        return await attempt()
+                    await asyncio.sleep(_CLOCK_RETRY_S)
+                return await attempt()
+        except TimeoutError:
+            connection = self.connection
+            raise Unavailable(
+                f"no leader answered at {connection.address} within {self.timeout_s:g} s ({connection.problem})"
+            ) from None

@@ -1,0 +1,159 @@
+"""The attempts that one worker has in hand."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from worker_sdk import _clock
+from worker_sdk._attempt import Attempt, Stop
+from worker_sdk._clock import Mono
+from worker_sdk._link import Link
+from worker_sdk._threads import is_async, on_thread
+from worker_sdk.client import Client
+from worker_sdk.errors import DoNotRetry
+from worker_sdk.run import Run, SyncRun
+from worker_sdk.wire import worker_pb2 as work
+
+log = logging.getLogger("clockfence.worker")
+
+_REMEMBERED = 4096
+_FAREWELL_S = 2.0
+
+_Key = tuple[str, int]
+"""A run id and a token."""
+
+
+class Crew:
+    def __init__(
+        self, client: Client, hello: work.Hello, handlers: Mapping[str, Callable[..., Any]], slots: int
+    ) -> None:
+        self.link = Link(client.calls.connection, hello, self)
+        self.attempts: dict[_Key, Attempt] = {}
+        self.draining = False
+        self._client = client
+        self._handlers = {action: (fn, is_async(fn)) for action, fn in handlers.items()}
+        self._slots = slots
+        self._ttl_us = hello.lease_ttl_us
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._over: dict[_Key, None] = {}  # The latest, to know a repeated delivery by.
+        self._threads: set[Attempt] = set()  # Plain handlers, which can outlive their attempts.
+        self._offered = slots
+
+    async def run(self) -> None:
+        watchdog = asyncio.create_task(self._watch_leases())
+        try:
+            await self.link.run()
+        finally:
+            watchdog.cancel()
+
+    async def drain(self, timeout_s: float) -> None:
+        """Take no more work, and hand each run back at its next step."""
+        self.draining = True
+        self.link.beat()
+        for attempt in self.attempts.values():
+            attempt.drain()
+        await self._wait(timeout_s)
+
+    async def hand_back(self) -> None:
+        """Stop the handlers that have not reached a step."""
+        for attempt in self.attempts.values():
+            attempt.stop(Stop(work.Finish.ENDING_HANDED_BACK, "the worker is shutting down"))
+        await self._wait(_FAREWELL_S)
+
+    def abandon(self) -> None:
+        """What is still in hand lapses. An effect in flight is left to end, and will be in doubt."""
+        for attempt in self.attempts.values():
+            attempt.lose("the worker has stopped")
+        for task in self._tasks:
+            task.cancel()
+        self.link.close()
+
+    async def _wait(self, timeout_s: float) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=timeout_s)
+
+    async def _watch_leases(self) -> None:
+        while True:
+            now = self.link.connection.now()
+            pause_s = self._ttl_us / 1e6 / _clock.BEATS_PER_TTL
+            for attempt in self.attempts.values():
+                if attempt.lease_until <= now:
+                    attempt.lose("it was not renewed in time")
+                else:
+                    pause_s = min(pause_s, attempt.lease_until - now)
+            await asyncio.sleep(pause_s)
+
+    # The link's listener.
+
+    def heartbeat(self) -> work.Heartbeat:
+        strays = sum(_key(attempt.delivery.lease) not in self.attempts for attempt in self._threads)
+        self._offered = 0 if self.draining else max(0, self._slots - strays)
+        return work.Heartbeat(
+            slots=self._offered, leases=[attempt.delivery.lease for attempt in self.attempts.values()]
+        )
+
+    def renewed(self, listed: list[work.Lease], renewal: work.Renewal, sent_at: Mono) -> None:
+        kept, until = (set(map(_key, renewal.leases)), _clock.deadline(sent_at, self._ttl_us * _clock.GIVE_UP_AT))
+        for key in map(_key, listed):
+            if attempt := self.attempts.get(key):
+                if key in kept:
+                    attempt.lease_until = until
+                else:
+                    attempt.lose("the authority did not renew it")
+
+    def delivered(self, delivery: work.Delivery, sent_at: Mono | None) -> None:
+        key = _key(delivery.lease)
+        if key in self.attempts or key in self._over:
+            log.debug("run %r, token %d, was delivered twice", *key)
+            return
+        # Without its heartbeat there is nothing to count from, so it is declined.
+        attempt = Attempt(self.link, delivery, Mono(-_clock.NEVER) if sent_at is None else sent_at, self._ttl_us)
+        attempt.draining = self.draining
+        self.attempts[key] = attempt
+        task = asyncio.create_task(self._execute(key, attempt))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def revoked(self, revocation: work.Revocation) -> None:
+        if attempt := self.attempts.get(_key(revocation.lease)):
+            attempt.lose(revocation.why)
+
+    def trust_returned(self) -> None:
+        for attempt in self.attempts.values():
+            attempt.poke()
+
+    async def _execute(self, key: _Key, attempt: Attempt) -> None:
+        try:
+            await attempt.execute(lambda: self._handle(attempt))
+        finally:
+            del self.attempts[key]
+            self._over[key] = None
+            if len(self._over) > 2 * _REMEMBERED:
+                self._over = dict.fromkeys(list(self._over)[-_REMEMBERED:])
+            if attempt in self._threads:
+                self.link.beat()
+
+    async def _handle(self, attempt: Attempt) -> Any:
+        fn, on_loop = self._handlers[attempt.delivery.definition.action]
+        run = Run(attempt, self._client)
+        if on_loop:
+            return await fn(run)
+
+        def thread_ended() -> None:
+            self._threads.remove(attempt)
+            if self._offered < self._slots:
+                self.link.beat()
+
+        blocking_run = SyncRun(run)
+        self._threads.add(attempt)
+        result = await on_thread(lambda: fn(blocking_run), thread_ended)
+        if inspect.iscoroutine(result):
+            result.close()
+            raise DoNotRetry("the handler returned a coroutine. Make it, and any decorator on it, `async def`")
+        return result
+
+
+def _key(lease: work.Lease) -> _Key:
+    return lease.run_id, lease.token

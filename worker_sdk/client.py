@@ -1,0 +1,276 @@
+"""Schedules work, looks it up and steers it."""
+
+import asyncio
+import getpass
+from collections.abc import AsyncIterator, Mapping
+from datetime import datetime
+from typing import Any, Self, Unpack
+
+from worker_sdk import codes
+from worker_sdk._calls import Calls, build, call_id
+from worker_sdk._connection import Connection, TlsOption
+from worker_sdk.errors import InvalidRequest, NotFound
+from worker_sdk.lease import Lease
+from worker_sdk.options import Options, When, creation, timing
+from worker_sdk.records import Clock, Explanation, RunRecord, Schedule, Status, Step
+from worker_sdk.values import Duration, duration_us, encode_json, instant_us, optional_us
+from worker_sdk.wire import authority_pb2 as api
+
+_WAIT_HOLD_S = 10
+_CANCELS_AT_ONCE = 500
+
+
+class Client:
+    """Reconnects and retries by itself. A retry never does anything twice.
+
+    `address` may name several authorities, with commas. It, `namespace` and `token` fall back on
+    CLOCKFENCE_ADDRESS, CLOCKFENCE_NAMESPACE and CLOCKFENCE_TOKEN. A call raises `Unavailable` after
+    `timeout` without a leader.
+    """
+
+    def __init__(
+        self,
+        address: str | Connection | None = None,
+        *,
+        namespace: str | None = None,
+        token: str | None = None,
+        tls: TlsOption = None,
+        timeout: Duration = 30,
+    ) -> None:
+        connection = address if isinstance(address, Connection) else Connection(address, namespace, token, tls)
+        self.calls = Calls(connection, duration_us(timeout, "timeout") / 1e6)
+        """The RPCs themselves, for tools that work with the wire's messages."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self.calls.connection.close()
+
+    # Schedules.
+
+    async def schedule(self, when: When, action: str, payload: Any = None, **options: Unpack[Options]) -> Schedule:
+        """Run `action` after a delay, at a date, or by a cron expression."""
+        return await self._create(creation(timing(when), action, payload, options))
+
+    async def schedule_every(
+        self, interval: Duration, action: str, payload: Any = None, **options: Unpack[Options]
+    ) -> Schedule:
+        """Run `action` at each multiple of `interval` from now, or from `start_at`."""
+        when = {"interval_us": duration_us(interval, "the interval")}
+        return await self._create(creation(when, action, payload, options))
+
+    async def enqueue(self, action: str, payload: Any = None, **options: Unpack[Options]) -> Schedule:
+        """Run `action` as soon as a worker can."""
+        return await self._create(creation({"delay_us": 0}, action, payload, options))
+
+    async def _create(self, request: api.CreateSchedule) -> Schedule:
+        result = await self.calls.create_schedule(request)
+        return Schedule.of(result.schedule, result.created)
+
+    async def get_schedule(self, id: str) -> Schedule | None:
+        result = await self.calls.get_schedule(_checked(id))
+        return Schedule.of(result.schedule) if result.HasField("schedule") else None
+
+    async def get_schedules(
+        self,
+        *,
+        type: str | None = None,
+        action: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        state: str | None = None,
+        start: datetime | None = None,
+        end: datetime | None = None,
+    ) -> AsyncIterator[Schedule]:
+        """Active and paused schedules, soonest first; or those in `state`. `start` and `end` bound `next_at`."""
+        request = build(
+            api.ListSchedulesRequest,
+            type=codes.SCHEDULE_TYPES.parse(type),
+            action=action,
+            labels=labels,
+            state=codes.SCHEDULE_STATES.parse(state),
+            start_us=start and instant_us(start, "start"),
+            end_us=end and instant_us(end, "end"),
+        )
+        seen: set[str] = set()  # Of those that can move between pages.
+        async for message in self.calls.pages("ListSchedules", request, api.SchedulePage):
+            if message.id not in seen:
+                if not message.run_id:
+                    seen.add(message.id)
+                yield Schedule.of(message)
+
+    async def cancel_schedule(self, id: str) -> bool:
+        """Attempts in flight may finish, and no other starts. False if there was nothing to cancel."""
+        try:
+            return (await self._change_schedule(id, api.ChangeSchedule.CHANGE_CANCEL)).changed
+        except NotFound:
+            return False
+
+    async def cancel_schedules(self, *, labels: Mapping[str, str]) -> int:
+        """Cancel every schedule that has all of these labels, and return how many."""
+        if not labels:
+            raise InvalidRequest("give at least one label: none would match every schedule")
+        ids, cancelled = [schedule.id async for schedule in self.get_schedules(labels=labels)], 0
+        for start in range(0, len(ids), _CANCELS_AT_ONCE):
+            cancelled += sum(await asyncio.gather(*map(self.cancel_schedule, ids[start : start + _CANCELS_AT_ONCE])))
+        return cancelled
+
+    async def pause_schedule(self, id: str) -> Schedule:
+        return Schedule.of((await self._change_schedule(id, api.ChangeSchedule.CHANGE_PAUSE)).schedule)
+
+    async def resume_schedule(self, id: str, *, skip_missed: bool = False) -> Schedule:
+        """The `missed` policy applies to what fell due meanwhile, unless that is to be skipped."""
+        change = api.ChangeSchedule.CHANGE_RESUME_SKIPPING if skip_missed else api.ChangeSchedule.CHANGE_RESUME
+        return Schedule.of((await self._change_schedule(id, change)).schedule)
+
+    async def _change_schedule(self, id: str, change: api.ChangeSchedule.Change) -> api.ScheduleResult:
+        return await self.calls.change_schedule(build(api.ChangeSchedule, call_id=call_id(), id=id, change=change))
+
+    async def trigger_schedule(self, id: str) -> RunRecord:
+        """Make one extra run now, obeying `overlap`. A one-time schedule's run is brought forward."""
+        request = build(api.TriggerScheduleRequest, call_id=call_id(), id=id)
+        return RunRecord.of((await self.calls.call("TriggerSchedule", request, api.RunResult)).run)
+
+    async def backfill_schedule(self, id: str, start: datetime, end: datetime) -> list[str]:
+        """Run each past boundary from `start` to `end` that never ran. Returns the runs' ids."""
+        request = build(
+            api.BackfillScheduleRequest,
+            call_id=call_id(),
+            id=id,
+            start_us=instant_us(start, "start"),
+            end_us=instant_us(end, "end"),
+        )
+        return list((await self.calls.call("BackfillSchedule", request, api.BackfillScheduleResponse)).run_ids)
+
+    # Runs.
+
+    async def get_run(self, id: str) -> RunRecord | None:
+        result = await self.calls.get_run(_checked(id))
+        return RunRecord.of(result.run) if result.HasField("run") else None
+
+    async def get_runs(
+        self,
+        *,
+        schedule_id: str | None = None,
+        action: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        state: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> AsyncIterator[RunRecord]:
+        """Unfinished runs, soonest first; then finished ones, latest first. The times bound `scheduled_at`."""
+        request = build(
+            api.ListRunsRequest,
+            schedule_id=schedule_id,
+            action=action,
+            labels=labels,
+            state=codes.RUN_STATES.parse(state),
+            since_us=since and instant_us(since, "since"),
+            until_us=until and instant_us(until, "until"),
+        )
+        unfinished: set[str] = set()  # These may finish, and come again.
+        async for message in self.calls.pages("ListRuns", request, api.RunPage):
+            if message.id not in unfinished:
+                yield (run := RunRecord.of(message))
+                if not run.state.finished:
+                    unfinished.add(run.id)
+
+    async def wait(self, run_id: str, *, timeout: Duration | None = None) -> RunRecord:
+        """The run, once it is finished or in doubt. Raises TimeoutError after `timeout`, if one is given."""
+        request = build(api.WaitRunRequest, id=_checked(run_id), hold_us=_WAIT_HOLD_S * 1_000_000)
+        async with asyncio.timeout(None if timeout is None else duration_us(timeout, "timeout") / 1e6):
+            while True:
+                run = RunRecord.of((await self.calls.call("WaitRun", request, api.RunResult, hold_s=_WAIT_HOLD_S)).run)
+                if run.state.finished or run.state == "IN_DOUBT":
+                    return run
+
+    async def cancel_run(self, id: str) -> bool:
+        """Stop it, even in flight. An effect that has started still reports. False if it was already over."""
+        return (await self._change_run(id, api.ChangeRun.CHANGE_CANCEL)).changed
+
+    async def retry_run(self, id: str) -> RunRecord:
+        """Give a failed or cancelled run a fresh set of attempts. Its finished steps are replayed."""
+        return RunRecord.of((await self._change_run(id, api.ChangeRun.CHANGE_RETRY)).run)
+
+    async def _change_run(self, id: str, change: api.ChangeRun.Change) -> api.RunResult:
+        return await self.calls.change_run(build(api.ChangeRun, call_id=call_id(), id=id, change=change))
+
+    async def get_steps(self, run_id: str) -> list[Step]:
+        return [Step.of(step) for step in await self.calls.steps(run_id)]
+
+    async def explain(self, id: str) -> Explanation:
+        """Why a run ran when it did; or why it, or a schedule, has not."""
+        answer = await self.calls.call("Explain", build(api.ExplainRequest, id=id), api.ExplainResponse)
+        return Explanation(
+            why=answer.why,
+            verdict=codes.VERDICTS.member(answer.verdict) if answer.verdict else None,
+            schedule=Schedule.of(answer.schedule) if answer.HasField("schedule") else None,
+            run=RunRecord.of(answer.run) if answer.HasField("run") else None,
+            steps=tuple(await self.get_steps(answer.run.id)) if answer.HasField("run") else (),
+        )
+
+    async def resolve(
+        self, run_id: str, effect: str, *, performed: bool, result: Any = None, note: str = "", by: str | None = None
+    ) -> RunRecord:
+        """Say what became of an effect in doubt. The run resumes: it replays `result`, or tries the effect again."""
+        if not isinstance(performed, bool):
+            raise InvalidRequest(f"performed must be True or False, not {performed!r}")
+        if result is not None and not performed:
+            raise InvalidRequest("an effect that was not performed has no result")
+        request = build(
+            api.ResolveEffectRequest,
+            call_id=call_id(),
+            run_id=run_id,
+            effect=effect,
+            performed=performed,
+            result_json=encode_json(result, "the result"),
+            note=note,
+            by=by or _user(),
+        )
+        return RunRecord.of((await self.calls.call("ResolveEffect", request, api.RunResult)).run)
+
+    async def send_event(self, run_id: str, name: str, value: Any = None) -> bool:
+        """An early event is kept. False if another of that name, or the wait's timeout, came first."""
+        value_json = encode_json(value, "the event's value")
+        request = build(api.SendEventRequest, call_id=call_id(), run_id=run_id, name=name, value_json=value_json)
+        return (await self.calls.call("SendEvent", request, api.SendEventResponse)).accepted
+
+    # Leases and the clock.
+
+    def lease(self, name: str, ttl: Duration = 15, *, wait: Duration | None = None) -> Lease:
+        """Use it with `async with`. It waits its turn, for at most `wait`, and then renews itself."""
+        return Lease(self.calls, name, duration_us(ttl, "ttl"), optional_us(wait, "wait"))
+
+    async def is_current(self, token: int, *, lease: str | None = None, fence_key: str | None = None) -> bool:
+        """Does this token hold that lease, or that run's fence key, right now?"""
+        if (lease is None) == (fence_key is None):
+            raise InvalidRequest("give either lease or fence_key")
+        request = build(api.CheckTokenRequest, token=token, lease=lease, fence_key=fence_key)
+        return (await self.calls.call("CheckToken", request, api.CheckTokenResponse)).current
+
+    async def clock(self) -> Clock:
+        """The clock of the node that answers."""
+        return Clock.of(await self.calls.call("GetClock", api.GetClockRequest(), api.Clock))
+
+    async def accept_clock(self) -> Clock:
+        """Vouch for the sources of the node that answers, which lifts a latch."""
+        return Clock.of(await self.calls.call("AcceptClock", api.AcceptClockRequest(), api.Clock))
+
+    async def status(self) -> Status:
+        return Status.of(await self.calls.call("GetStatus", api.GetStatusRequest(), api.Status))
+
+
+def _checked(id: str) -> str:
+    if id is None:
+        raise InvalidRequest("the id is None. Only a one-time schedule has a run_id")
+    return build(api.ExplainRequest, id=id).id
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return ""

@@ -1,0 +1,111 @@
+"""A named lease that waits its turn, renews itself, and interrupts its block when it is lost."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Callable
+from typing import Self
+
+from worker_sdk import _clock
+from worker_sdk._calls import Calls, build
+from worker_sdk._clock import Mono
+from worker_sdk.errors import ClockfenceError, StaleToken
+from worker_sdk.wire import authority_pb2 as api
+
+_RELEASE_S = 2.0  # Past that, it lapses by itself.
+
+
+class Lease:
+    """From `Client.lease`. If it is lost, the block is cancelled and `StaleToken` is raised."""
+
+    def __init__(self, calls: Calls, name: str, ttl_us: int, wait_us: int | None) -> None:
+        self.name = name
+        self.token = 0
+        """Higher than that of every earlier holder. Have the resource check it."""
+        self._calls = calls
+        self._now = calls.connection.now
+        self._wait_us = wait_us
+        self._request = build(api.LeaseRequest, name=name, ttl_us=ttl_us)
+        self._until = Mono(0)
+        self._renewer: asyncio.Task[None] | None = None
+        self._cancelled_block = False
+
+    @property
+    def held(self) -> bool:
+        return self._now() < self._until
+
+    def check(self) -> None:
+        """Raise `StaleToken` unless it is held."""
+        if not self.held:
+            raise StaleToken(f"the lease {self.name!r} was lost: token {self.token} is stale")
+
+    async def __aenter__(self) -> Self:
+        block = asyncio.current_task()
+        assert block is not None
+
+        def cancel_block() -> None:
+            self._cancelled_block = block.cancel()
+
+        self._cancelled_block = False
+        await self.acquire(on_loss=cancel_block)
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        block = asyncio.current_task()
+        assert block is not None
+        # If someone else has cancelled the block too, that goes on.
+        ours = self._cancelled_block and block.uncancel() == 0 and isinstance(error, asyncio.CancelledError)
+        await self.release(check=error is None or ours)
+
+    async def acquire(self, on_loss: Callable[[], None] = lambda: None) -> None:
+        """Raises TimeoutError after the wait limit."""
+        self._request.holder, self._request.token = secrets.token_hex(16), 0
+        try:
+            await self._wait_for_turn()
+        except BaseException:
+            await self.release(check=False)
+            raise
+        self._renewer = asyncio.create_task(self._renew(on_loss))
+
+    async def release(self, *, check: bool = True) -> None:
+        """With `check`, raises `StaleToken` if it had been lost."""
+        if self._renewer is not None:
+            self._renewer.cancel()
+        lost, self._until = not self.held, Mono(0)
+        with contextlib.suppress(ClockfenceError, TimeoutError):
+            async with asyncio.timeout(_RELEASE_S):
+                await self._calls.release_lease(self._request)
+        if check and lost:
+            self.check()
+
+    async def _wait_for_turn(self) -> None:
+        ttl_us, give_up_at = self._request.ttl_us, self._now() + (self._wait_us or 0) / 1e6
+        while True:
+            sent_at = self._now()
+            if self._wait_us is not None:
+                self._request.hold_us = max(0, int((give_up_at - sent_at) * 1e6))
+            granted = await self._calls.call("AcquireLease", self._request, api.LeaseResult, hold_s=ttl_us / 3e6)
+            if granted.token:
+                self.token = self._request.token = granted.token
+                self._until = _clock.deadline(sent_at, ttl_us * _clock.GIVE_UP_AT)
+                if self.held:
+                    return
+            elif self._wait_us is not None and self._now() >= give_up_at:
+                raise TimeoutError(f"the lease {self.name!r} was not free within {self._wait_us / 1e6:g} s")
+
+    async def _renew(self, on_loss: Callable[[], None]) -> None:
+        ttl_us = self._request.ttl_us
+        with contextlib.suppress(StaleToken, TimeoutError):
+            while self.held:
+                async with asyncio.timeout(self._until - self._now()):
+                    await asyncio.sleep(min(ttl_us / 1e6 / _clock.BEATS_PER_TTL, (self._until - self._now()) / 2))
+                    sent_at = self._now()
+                    try:
+                        await self._calls.renew_lease(self._request)
+                    except StaleToken:
+                        raise
+                    except ClockfenceError:
+                        continue  # There may be time for another try.
+                self._until = _clock.deadline(sent_at, ttl_us * _clock.GIVE_UP_AT)
+        self._until = Mono(0)
+        on_loss()

@@ -1,0 +1,126 @@
+"""The options of a schedule, and the request that they make."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self, TypedDict
+
+from worker_sdk import codes
+from worker_sdk._calls import build, call_id
+from worker_sdk.errors import InvalidRequest
+from worker_sdk.values import Duration, duration_us, encode_json, optional_us
+from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.wire import types_pb2 as types
+
+When = Duration | datetime | str
+"""A delay, a date, or a cron expression."""
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """Exponential backoff with full jitter."""
+
+    max_attempts: int = 3
+    base_delay: Duration = 0.1
+    max_delay: Duration = 3
+
+    @classmethod
+    def of(cls, message: types.Retry) -> Self:
+        if not message.max_attempts:
+            return cls()
+        return cls(message.max_attempts, message.base_delay_us / 1e6, message.max_delay_us / 1e6)
+
+
+def retry_message(retry: Retry | None) -> types.Retry | None:
+    if retry is None:
+        return None
+    if not isinstance(retry, Retry):
+        raise InvalidRequest(f"retry must be a Retry, not {retry!r}")
+    if type(retry.max_attempts) is not int or retry.max_attempts < 1:
+        raise InvalidRequest(f"max_attempts must be a whole number from 1, not {retry.max_attempts!r}")
+    return build(
+        types.Retry,
+        max_attempts=retry.max_attempts,
+        base_delay_us=duration_us(retry.base_delay, "base_delay"),
+        max_delay_us=duration_us(retry.max_delay, "max_delay"),
+    )
+
+
+class Options(TypedDict, total=False):
+    """docs/scheduling.md explains each. None is the same as leaving one out."""
+
+    id: str | None
+    idempotent: bool | None
+    replace: bool
+    task_id: str | None
+    key: str | None
+    labels: Mapping[str, str] | None
+    zone: str | None
+    start_at: datetime | None
+    end_at: datetime | None
+    expires_in: Duration | None
+    start_within: Duration | None
+    timeout: Duration | None
+    jitter: Duration | None
+    priority: int | None
+    missed: str | None
+    overlap: str | None
+    on_uncertain: str | None
+    retry: Retry | None
+
+
+def timing(when: When) -> dict[str, Any]:
+    if isinstance(when, str):
+        return {"cron": when}
+    return {"at": when} if isinstance(when, datetime) else {"delay_us": duration_us(when, "the delay")}
+
+
+def creation(when: dict[str, Any], action: str, payload: Any, options: Options) -> api.CreateSchedule:
+    """Checks types only. The authority checks the rest, for every language alike."""
+    if unknown := options.keys() - Options.__optional_keys__:
+        known = ", ".join(sorted(Options.__optional_keys__))
+        raise InvalidRequest(f"unknown option {min(unknown)!r}; the options are {known}")
+    get: Callable[[str], Any] = options.get
+    for name in ("task_id", "key", "zone"):
+        if get(name) == "":
+            raise InvalidRequest(f"{name} is empty")
+    policy = build(
+        types.Policy,
+        expires_in_us=optional_us(get("expires_in"), "expires_in"),
+        start_within_us=optional_us(get("start_within"), "start_within"),
+        timeout_us=optional_us(get("timeout"), "timeout"),
+        jitter_us=optional_us(get("jitter"), "jitter"),
+        priority=get("priority"),
+        missed=codes.MISSED.parse(get("missed")),
+        overlap=codes.OVERLAP.parse(get("overlap")),
+        on_uncertain=codes.ON_UNCERTAIN.parse(get("on_uncertain")),
+        retry=retry_message(get("retry")),
+    )
+    zone = get("zone") or getattr(when.get("at"), "tzinfo", None)
+    definition = build(
+        types.Definition,
+        **({"at": _text(when["at"], "the time")} if "at" in when else when),
+        action=action,
+        payload_json=encode_json(payload, "the payload"),
+        task_id=get("task_id"),
+        key=get("key"),
+        labels=get("labels"),
+        zone=getattr(zone, "key", get("zone")),  # A ZoneInfo names itself.
+        start_at=_text(get("start_at"), "start_at"),
+        end_at=_text(get("end_at"), "end_at"),
+        policy=policy,
+    )
+    return build(
+        api.CreateSchedule,
+        call_id=call_id(),
+        id=get("id"),
+        definition=definition,
+        idempotent=get("idempotent"),
+        replace=get("replace"),
+    )
+
+
+def _text(moment: datetime | None, what: str) -> str | None:
+    if moment is not None and not isinstance(moment, datetime):
+        raise InvalidRequest(f"{what} must be a datetime, not {moment!r}")
+    return None if moment is None else moment.isoformat()

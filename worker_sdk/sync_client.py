@@ -1,0 +1,139 @@
+"""`Client`, for code without an event loop."""
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+from worker_sdk._connection import Connection, TlsOption
+from worker_sdk._threads import block_on, blocking
+from worker_sdk.client import Client
+from worker_sdk.lease import Lease
+from worker_sdk.values import Duration
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_ITEMS_PER_HOP = 100
+_starting = threading.Lock()
+
+
+@functools.cache
+def _shared_loop(pid: int) -> asyncio.AbstractEventLoop:
+    """One for all blocking clients. A forked child has no such thread, so it gets its own."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="clockfence-client", daemon=True).start()
+    return loop
+
+
+def _iterating(
+    method: Callable[Concatenate[Client, P], AsyncIterator[T]],
+) -> Callable[Concatenate["SyncClient", P], Iterator[T]]:
+    async def some(items: AsyncIterator[T]) -> list[T]:
+        taken = []
+        async for item in items:
+            taken.append(item)
+            if len(taken) == _ITEMS_PER_HOP:
+                break
+        return taken
+
+    @functools.wraps(method)
+    def call(self: "SyncClient", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        items = method(self._inner, *args, **kwargs)
+        while taken := block_on(self._loop, some(items)):
+            yield from taken
+
+    return call
+
+
+class SyncClient:
+    """The same calls as `Client`, blocking. Threads may share one."""
+
+    def __init__(
+        self,
+        address: str | Connection | None = None,
+        *,
+        namespace: str | None = None,
+        token: str | None = None,
+        tls: TlsOption = None,
+        timeout: Duration = 30,
+    ) -> None:
+        self._inner = Client(address, namespace=namespace, token=token, tls=tls, timeout=timeout)
+        self._own_loop: asyncio.AbstractEventLoop | None = None
+
+    @classmethod
+    def around(cls, client: Client, loop: asyncio.AbstractEventLoop) -> Self:
+        """For threads beside a loop that already has a client."""
+        self = cls.__new__(cls)
+        self._inner, self._own_loop = client, loop
+        return self
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        if self._own_loop is not None:
+            return self._own_loop
+        with _starting:
+            return _shared_loop(os.getpid())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    close = blocking(Client.close)
+    schedule = blocking(Client.schedule)
+    schedule_every = blocking(Client.schedule_every)
+    enqueue = blocking(Client.enqueue)
+    get_schedule = blocking(Client.get_schedule)
+    get_schedules = _iterating(Client.get_schedules)
+    cancel_schedule = blocking(Client.cancel_schedule)
+    cancel_schedules = blocking(Client.cancel_schedules)
+    pause_schedule = blocking(Client.pause_schedule)
+    resume_schedule = blocking(Client.resume_schedule)
+    trigger_schedule = blocking(Client.trigger_schedule)
+    backfill_schedule = blocking(Client.backfill_schedule)
+    get_run = blocking(Client.get_run)
+    get_runs = _iterating(Client.get_runs)
+    wait = blocking(Client.wait)
+    cancel_run = blocking(Client.cancel_run)
+    retry_run = blocking(Client.retry_run)
+    get_steps = blocking(Client.get_steps)
+    explain = blocking(Client.explain)
+    resolve = blocking(Client.resolve)
+    send_event = blocking(Client.send_event)
+    is_current = blocking(Client.is_current)
+    clock = blocking(Client.clock)
+    accept_clock = blocking(Client.accept_clock)
+    status = blocking(Client.status)
+
+    def lease(self, name: str, ttl: Duration = 15, *, wait: Duration | None = None) -> "SyncLease":
+        """Use it with `with`. It waits its turn, for at most `wait`, and then renews itself."""
+        return SyncLease(self._inner.lease(name, ttl, wait=wait), self._loop)
+
+
+class SyncLease:
+    """A thread cannot be interrupted. Call `check` before each write; a loss also raises at the block's end."""
+
+    def __init__(self, lease: Lease, loop: asyncio.AbstractEventLoop) -> None:
+        self.name = lease.name
+        self.check = lease.check
+        self._lease = lease
+        self._loop = loop
+
+    @property
+    def token(self) -> int:
+        return self._lease.token
+
+    @property
+    def held(self) -> bool:
+        return self._lease.held
+
+    def __enter__(self) -> Self:
+        block_on(self._loop, self._lease.acquire())
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        block_on(self._loop, self._lease.release(check=error is None))

@@ -1,0 +1,186 @@
+"""Runs handlers for the work that the authority pushes."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from typing import Any, Self, TypeVar
+
+from worker_sdk._calls import build
+from worker_sdk._connection import Connection, TlsOption
+from worker_sdk._crew import Crew
+from worker_sdk.client import Client
+from worker_sdk.errors import InvalidRequest
+from worker_sdk.options import Retry, retry_message
+from worker_sdk.values import Duration, duration_us
+from worker_sdk.wire import worker_pb2 as work
+
+log = logging.getLogger("clockfence.worker")
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+
+class Worker:
+    """`concurrency` is how many runs it takes at once. If it dies, they are handed on after `lease_ttl`.
+
+    The other arguments are those of `Client`.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        concurrency: int = 32,
+        lease_ttl: Duration = 15,
+        drain_timeout: Duration = 25,
+        name: str | None = None,
+        namespace: str | None = None,
+        token: str | None = None,
+        tls: TlsOption = None,
+    ) -> None:
+        self.concurrency = _count(concurrency, "concurrency")
+        self.name = name
+        self.connection = Connection(address, namespace, token, tls)
+        self.handlers: dict[str, Callable[..., Any]] = {}
+        self._ttl_us = duration_us(lease_ttl, "lease_ttl")
+        self._drain_s = duration_us(drain_timeout, "drain_timeout") / 1e6
+        self._declared: list[work.Handler] = []
+        self._running: tuple[Crew, asyncio.Task[None]] | None = None
+
+    def handler(
+        self,
+        action: str,
+        *,
+        retry: Retry | None = None,
+        concurrency: int | None = None,
+        rate_limit: float | tuple[int, Duration] | None = None,
+    ) -> Callable[[Handler], Handler]:
+        """Register a function for an action. A plain `def` runs on a thread.
+
+        `retry` is for schedules that set none. `concurrency` and `rate_limit` (starts per second, or a
+        pair of starts and a period) hold across all workers.
+        """
+        if not isinstance(action, str):
+            raise InvalidRequest('name the action, as in @worker.handler("send_digest")')
+        if action in self.handlers:
+            raise InvalidRequest(f"the action {action!r} already has a handler")
+        if self._running:
+            raise InvalidRequest("handlers must be registered before the worker starts")
+        rate, period_us = _rate(rate_limit)
+        most = 0 if concurrency is None else _count(concurrency, "concurrency")
+        declared = build(
+            work.Handler,
+            action=action,
+            retry=retry_message(retry),
+            concurrency=most,
+            rate=rate,
+            rate_period_us=period_us,
+        )
+
+        def register(fn: Handler) -> Handler:
+            self.handlers[action] = fn
+            self._declared.append(declared)
+            return fn
+
+        return register
+
+    @property
+    def healthy(self) -> bool:
+        """It is connected to a leader, and is not draining. An uncertain clock does not change this."""
+        return self._running is not None and self._running[0].link.connected and not self._running[0].draining
+
+    def hello(self) -> work.Hello:
+        name = self.name or f"{socket.gethostname()[:100]}:{os.getpid()}"
+        return build(work.Hello, name=name, lease_ttl_us=self._ttl_us, handlers=self._declared)
+
+    async def run(self) -> None:
+        """Work until SIGTERM or SIGINT, and then drain. A second signal cuts the drain short."""
+        signals: asyncio.Queue[None] = asyncio.Queue()
+        with _on_signals(lambda: signals.put_nowait(None)):
+            await self.__aenter__()
+            assert self._running is not None
+            try:
+                await _first(signals.get(), asyncio.shield(self._running[1]))
+            finally:
+                await self._stop(cut_short=signals.get)
+
+    async def __aenter__(self) -> Self:
+        """Work in the background, and leave signals alone. It connects by itself, however long that takes."""
+        if self._running:
+            raise InvalidRequest("the worker is already running")
+        if not self.handlers:
+            raise InvalidRequest("the worker has no handlers")
+        crew = Crew(Client(self.connection), self.hello(), self.handlers, self.concurrency)
+        self._running = crew, asyncio.create_task(crew.run())
+        self._running[1].add_done_callback(_log_failure)
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._stop(cut_short=asyncio.Event().wait)
+
+    async def _stop(self, cut_short: Callable[[], Any]) -> None:
+        assert self._running is not None
+        crew, serving = self._running
+        try:
+            if not serving.done():
+                log.info("draining %d runs", len(crew.attempts))
+                await _first(crew.drain(self._drain_s), cut_short())
+                await crew.hand_back()
+        finally:
+            crew.abandon()
+            serving.cancel()
+            await asyncio.wait([serving])
+            await self.connection.close()
+            self._running = None
+        if not serving.cancelled():
+            serving.result()
+
+
+async def _first(*awaitables: Any) -> None:
+    """Wait for whichever ends first, however it ends, and cancel the rest."""
+    futures = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
+    try:
+        await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for future in futures:
+            if not future.cancel() and not future.cancelled():
+                future.exception()
+
+
+@contextlib.contextmanager
+def _on_signals(callback: Callable[[], None]) -> Iterator[None]:
+    loop, handled = asyncio.get_running_loop(), []
+    # Only the main thread, and only on Unix, may handle signals.
+    with contextlib.suppress(RuntimeError, ValueError):
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, callback)
+            handled.append(number)
+    try:
+        yield
+    finally:
+        for number in handled:
+            loop.remove_signal_handler(number)
+
+
+def _log_failure(serving: asyncio.Task[None]) -> None:
+    if not serving.cancelled():
+        log.error("the worker has stopped: %s", serving.exception())
+
+
+def _count(number: int, what: str) -> int:
+    if type(number) is not int or not 1 <= number <= 1_000_000:
+        raise InvalidRequest(f"{what} must be a whole number from 1 to 1,000,000, not {number!r}")
+    return number
+
+
+def _rate(limit: float | tuple[int, Duration] | None) -> tuple[int, int]:
+    if limit is None:
+        return 0, 0
+    if isinstance(limit, tuple) and len(limit) == 2:
+        return _count(limit[0], "rate_limit's count"), duration_us(limit[1], "rate_limit's period")
+    if not isinstance(limit, int | float) or not 0 < limit <= 1_000_000:
+        raise InvalidRequest(f"rate_limit must be starts per second, or (starts, period), not {limit!r}")
+    starts = max(1, int(limit))
+    return starts, duration_us(starts / limit, "rate_limit's period")
