@@ -1,0 +1,1 @@
+"""What time it is, and whether that can be trusted."""

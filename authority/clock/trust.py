@@ -1,0 +1,161 @@
+"""Decides whether the clock is trusted, from the sources' samples and a reading of the host.
+
+Nothing here is remembered as a verdict. `judge` compares afresh each time, so a step of the wall
+clock has no window between polls in which to pass unseen.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from authority.clock.bound import Bound, Reading, Sample, agree, quorum
+from authority.clock.gate import Now
+from authority.clock.units import SECOND_US, Mono, Utc, spoken, stamp
+
+ROUNDS_TO_TRUST = 3
+LEAP_LIMIT_US = 1000 * SECOND_US
+_ACCEPT = "Fix the sources or, if their time is right, run `clockfence clock accept`"
+
+Round = Mapping[str, Sample | str]
+"""What each source that was asked gave: a sample, or the reason for none."""
+
+
+class Leap(NamedTuple):
+    """The sources leapt ahead, and have not come back."""
+
+    expected: Utc  # What the time was at `since`, by the bound from before the leap.
+    since: Mono
+    size_us: int
+    restored: bool = False  # Read from the store, so `expected` lacks the time spent down.
+
+    def expected_at(self, mono: Mono) -> Utc:
+        return self.expected + (mono - self.since)
+
+    def is_over(self, bound: Bound, mono: Mono) -> bool:
+        slack_us = max(LEAP_LIMIT_US, self.size_us // 2) if self.restored else LEAP_LIMIT_US // 2
+        return bound.earliest - self.expected_at(mono) <= slack_us
+
+
+@dataclass(frozen=True)
+class Budget:
+    skew_us: int
+    sample_age_us: int
+
+
+class Trust:
+    def __init__(self, kind: str, sources: Sequence[str], budget: Budget) -> None:
+        self.kind = kind
+        self.budget = budget
+        self.samples: dict[str, Sample] = {}
+        self.problems = dict.fromkeys(sources, "no answer yet")
+        self.mark = Utc(0)
+        self.leap: Leap | None = None
+        self.rounds = 0  # Agreeing ones, in a row.
+        self._needed = quorum(len(sources))
+        self._last: Sample | None = None  # The bound after the last round.
+        self._running: Sample | None = None  # The last trusted bound, which outlives its samples.
+
+    def observe(self, answers: Round, now: Reading) -> None:
+        if self.bound(now) is None:
+            self.rounds = 0
+        for source, answer in answers.items():
+            self.problems[source] = answer if isinstance(answer, str) else ""
+            if isinstance(answer, Sample) and not self._has_better(source, answer, now):
+                self.samples[source] = answer
+        bound = self.bound(now)
+        if bound is None:
+            self.rounds = 0
+        elif sum(isinstance(answer, Sample) for answer in answers.values()) >= self._needed:
+            self._count_round(bound, now)
+        elif self._last and self._last.at(now).gap_us(bound) > self.budget.skew_us:
+            self._count_round(bound, now)  # Sources can change sides one round at a time.
+
+    def _has_better(self, source: str, sample: Sample, now: Reading) -> bool:
+        """One slow reply should not widen a bound that a recent quick one gave."""
+        kept = self.samples.get(source)
+        return (
+            kept is not None
+            and now.mono - kept.taken.mono < self.budget.sample_age_us // 4
+            and sample.at(now).contains(kept.at(now))
+        )
+
+    def _count_round(self, bound: Bound, now: Reading) -> None:
+        last = self._last.at(now) if self._last else bound
+        self.rounds = self.rounds + 1 if last.gap_us(bound) <= self.budget.skew_us else 1
+        self._last = Sample(bound, now)
+        if self.leap is not None and self.leap.is_over(bound, now.mono):
+            self.leap = None
+        if self.leap is None and self._running is not None:
+            expected = self._running.at(now).latest
+            if bound.earliest - expected > LEAP_LIMIT_US:
+                self.leap = Leap(expected, now.mono, bound.earliest - expected)
+
+    def bound(self, now: Reading) -> Bound | None:
+        return agree(self._fresh(now), self._needed)
+
+    def _fresh(self, now: Reading) -> list[Bound]:
+        oldest = now.mono - self.budget.sample_age_us
+        return [sample.at(now) for sample in self.samples.values() if sample.taken.mono >= oldest]
+
+    def judge(self, now: Reading) -> Now:
+        bound = self.bound(now)
+        if bound is None:
+            return Now(now.mono, self.mark, self.kind, reason=self._why_no_bound(now))
+        offset_us = now.wall - bound.middle
+        if latch := self.latch(bound):
+            return Now(now.mono, self.mark, self.kind, None, None, offset_us, latch)
+        if reason := self._why_not_trusted(bound, now.wall):
+            return Now(now.mono, self.mark, self.kind, bound, None, offset_us, reason)
+        self.mark = max(self.mark, bound.earliest)
+        self._running = Sample(bound, now)
+        return Now(now.mono, self.mark, self.kind, bound, bound, offset_us)
+
+    def latch(self, bound: Bound | None) -> str:
+        """Why the sources themselves are not believed; empty if they are."""
+        if self.leap is not None:
+            return f"the time sources leapt {spoken(self.leap.size_us)} ahead. {_ACCEPT}"
+        if bound is not None and bound.latest < self.mark:
+            behind = spoken(self.mark - bound.latest)
+            return f"the time sources are {behind} behind {stamp(self.mark)}, which has passed. {_ACCEPT}"
+        return ""
+
+    def _why_not_trusted(self, bound: Bound, wall: Utc) -> str:
+        budget_us = self.budget.skew_us
+        if max(wall - bound.earliest, bound.latest - wall) > budget_us:
+            offset_us, error_us = wall - bound.middle, bound.latest - bound.middle
+            if error_us > abs(offset_us):
+                return (
+                    f"the time is known only to ±{spoken(error_us)}, and the skew budget is "
+                    f"{spoken(budget_us)}. Use nearer sources, or raise --skew-budget"
+                )
+            return (
+                f"this host's clock is {spoken(offset_us)} {'ahead of' if offset_us > 0 else 'behind'} true "
+                f"time (±{spoken(error_us)}), and the skew budget is {spoken(budget_us)}. Fix its time sync"
+            )
+        if self.rounds < ROUNDS_TO_TRUST:
+            return f"the time sources have agreed for {self.rounds} of {ROUNDS_TO_TRUST} rounds. Wait a moment"
+        return ""
+
+    def _why_no_bound(self, now: Reading) -> str:
+        fresh, of = len(self._fresh(now)), len(self.problems)
+        if fresh >= self._needed:
+            return f"no {self._needed} of the {of} time sources agree. See their offsets in `clockfence status`"
+        problems = "; ".join(f"{source}: {why}" for source, why in self.problems.items() if why)
+        return (
+            f"{fresh} of {of} time sources answered in the last {spoken(self.budget.sample_age_us)}, and "
+            f"it takes {self._needed}" + (f" ({problems})" if problems else "")
+        )
+
+    def restore(self, mark: Utc, leap: Leap | None, now: Reading) -> None:
+        """Take on what another leader stored."""
+        self.mark = max(self.mark, mark)
+        bound = self.bound(now)
+        if self.leap is None and leap is not None and not (bound and leap.is_over(bound, now.mono)):
+            self.leap = leap
+
+    def accept(self, now: Reading) -> bool:
+        """An operator vouches for the sources. False if they give no time to vouch for."""
+        if (bound := self.bound(now)) is not None:
+            self.mark = min(self.mark, bound.earliest)
+            self.leap = self._running = None
+        return bound is not None

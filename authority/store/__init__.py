@@ -1,0 +1,1 @@
+"""One narrow contract, and two stores that keep it."""

@@ -1,0 +1,110 @@
+"""The embedded store: one SQLite file, in WAL mode with full sync."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from authority.clock.units import Revision
+from authority.store.contract import NO_HEAD, Head, StoreError, Writes
+from worker_sdk.errors import ClockfenceError
+
+T = TypeVar("T")
+
+_APPLICATION_ID = 0x436C6B46  # "ClkF"
+_SCHEMA = f"""
+    BEGIN IMMEDIATE;
+    PRAGMA application_id = {_APPLICATION_ID};
+    CREATE TABLE IF NOT EXISTS heads (namespace TEXT PRIMARY KEY, revision INTEGER NOT NULL, value BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS records (
+        namespace TEXT, key BLOB, value BLOB NOT NULL, PRIMARY KEY (namespace, key)
+    ) WITHOUT ROWID;
+    COMMIT;
+"""
+# Many rows per statement, because each statement must win the GIL back from the event loop.
+_ROWS_PER_STATEMENT = 300
+
+
+class SqliteStore:
+    def __init__(self, path: str) -> None:
+        self.name = f"sqlite:{path}"
+        try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(path, timeout=2, isolation_level=None, check_same_thread=False)
+            self._prepare()
+        except (OSError, sqlite3.Error) as error:
+            raise ClockfenceError(f"cannot open the store {self.name}: {error}") from None
+        self._thread = ThreadPoolExecutor(1, "sqlite")
+
+    def _prepare(self) -> None:
+        ours = self._db.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID
+        if not ours and self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise sqlite3.DatabaseError("it is another program's database")
+        self._db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+            "PRAGMA cache_size = -65536;" + ("" if ours else _SCHEMA)
+        )
+
+    async def namespaces(self) -> list[str]:
+        query = "SELECT namespace FROM heads ORDER BY 1"
+        return await self._run(lambda: [name for (name,) in self._db.execute(query)])
+
+    async def head(self, namespace: str) -> Head:
+        return await self._run(lambda: self._head(namespace))
+
+    async def commit(self, namespace: str, compared: Revision, head: bytes, writes: Writes) -> Head:
+        return await self._run(lambda: self._commit(namespace, compared, head, writes))
+
+    async def get(self, namespace: str, keys: Sequence[bytes]) -> list[bytes | None]:
+        found = await self._run(lambda: self._get(namespace, keys))
+        return [found.get(key) for key in keys]
+
+    async def scan(self, namespace: str, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        query = "SELECT key, value FROM records WHERE namespace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?"
+        return await self._run(lambda: self._db.execute(query, (namespace, start, stop, limit)).fetchall())
+
+    async def close(self) -> None:
+        await self._run(self._db.close)
+        self._thread.shutdown()
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        except sqlite3.Error as error:
+            raise StoreError(f"{self.name}: {error}") from error
+
+    def _head(self, namespace: str) -> Head:
+        rows = self._db.execute("SELECT revision, value FROM heads WHERE namespace = ?", (namespace,)).fetchall()
+        return Head(*rows[0]) if rows else NO_HEAD
+
+    def _commit(self, namespace: str, compared: Revision, head: bytes, writes: Writes) -> Head:
+        with self._db:  # Commits, or rolls back on an error.
+            self._db.execute("BEGIN IMMEDIATE")
+            if (standing := self._head(namespace)).revision != compared:
+                return standing
+            advanced = Head(Revision(compared + 1), head)
+            self._db.execute("REPLACE INTO heads VALUES (?, ?, ?)", (namespace, *advanced))
+            for keys in _chunks([key for key, value in writes.items() if value is None]):
+                self._db.execute(f"DELETE FROM records WHERE {_among(keys)}", (namespace, *keys))
+            for rows in _chunks([row for row in writes.items() if row[1] is not None]):
+                self._db.execute(
+                    f"REPLACE INTO records VALUES {','.join(['(?1,?,?)'] * len(rows))}",
+                    [namespace, *(part for row in rows for part in row)],
+                )
+        return advanced
+
+    def _get(self, namespace: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        found: dict[bytes, bytes] = {}
+        for some in _chunks(keys):
+            found.update(self._db.execute(f"SELECT key, value FROM records WHERE {_among(some)}", (namespace, *some)))
+        return found
+
+
+def _among(keys: Sequence[bytes]) -> str:
+    return f"namespace = ? AND key IN ({','.join('?' * len(keys))})"
+
+
+def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[i : i + _ROWS_PER_STATEMENT] for i in range(0, len(items), _ROWS_PER_STATEMENT))

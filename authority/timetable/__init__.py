@@ -1,0 +1,1 @@
+"""When a recurring schedule falls due. Pure."""

@@ -1,0 +1,86 @@
+"""Cron in a time zone, by Debian cron's rules.
+
+Time is walked in UTC, in stretches during which the zone's offset holds still, so no local time is
+ever ambiguous. A job with "*" leading its minute or hour fires whenever the wall clock matches. A
+fixed-time job fires once at the end of a gap that swallowed it, and only in the first pass of a
+repeated hour. A change of three hours or more is a move of the date line, and gets neither treatment.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from authority.clock.units import SECOND_US, Utc
+from authority.timetable import expression, zones
+from authority.timetable.boundaries import Span
+
+_DAY_S = 86_400
+_DST_LIMIT_S = 3 * 3600
+_HORIZON_S = 50 * 366 * _DAY_S  # The rarest date recurs within 40 years.
+_END_S = (date(9999, 1, 1) - date(1970, 1, 1)).days * _DAY_S
+
+_Firings = tuple[int, Sequence[int]]
+"""Unix seconds: a base, and what to add to it for each firing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cron:
+    expression: expression.Expression
+    zone: ZoneInfo
+
+    def next(self, after: Utc) -> Utc | None:
+        start_s = int(after) // SECOND_US + 1
+        for base_s, times_s in self._firings(start_s, start_s + _HORIZON_S):
+            return Utc((base_s + times_s[0]) * SECOND_US)
+        return None
+
+    def span(self, after: Utc, until: Utc) -> Span | None:
+        first_s = last_s = size = 0
+        for base_s, times_s in self._firings(int(after) // SECOND_US + 1, int(until) // SECOND_US + 1):
+            if not size:
+                first_s = base_s + times_s[0]
+            last_s, size = base_s + times_s[-1], size + len(times_s)
+        return Span(Utc(first_s * SECOND_US), Utc(last_s * SECOND_US), size) if size else None
+
+    def _firings(self, start_s: int, stop_s: int) -> Iterator[_Firings]:
+        """Every firing in [start_s, stop_s), in order, in groups that are never empty."""
+        # Begin a little early, to learn of a repeated hour that `start_s` lies in.
+        at_s, stop_s = start_s - _DST_LIMIT_S, min(stop_s, _END_S)
+        offset_s = self._offset_s(at_s)
+        while at_s < stop_s:
+            end_s = self._steady_until(at_s, min(at_s + _DAY_S, stop_s), offset_s)
+            yield from self._matches(max(at_s, start_s), end_s, offset_s)
+            at_s, shift_s = end_s, self._offset_s(end_s) - offset_s
+            if self.expression.fixed_time and 0 < abs(shift_s) < _DST_LIMIT_S:
+                if shift_s < 0:
+                    start_s = max(start_s, at_s - shift_s)
+                elif start_s <= at_s < stop_s and any(self._matches(at_s, at_s + shift_s, offset_s)):
+                    yield at_s, (0,)
+                    start_s = at_s + 1
+            offset_s += shift_s
+
+    def _matches(self, start_s: int, stop_s: int, offset_s: int) -> Iterator[_Firings]:
+        """When a wall clock at this offset matches, in [start_s, stop_s)."""
+        times_s = self.expression.times_s
+        for day in range((start_s + offset_s) // _DAY_S, (stop_s + offset_s) // _DAY_S + 1):
+            midnight_s = day * _DAY_S - offset_s
+            low, high = bisect_left(times_s, start_s - midnight_s), bisect_left(times_s, stop_s - midnight_s)
+            if low < high and self.expression.matches(date(1970, 1, 1) + timedelta(day)):
+                yield midnight_s, times_s[low:high]
+
+    def _steady_until(self, start_s: int, stop_s: int, offset_s: int) -> int:
+        """When the offset changes, or else `stop_s`. No zone changes twice within a day."""
+        if self._offset_s(stop_s) == offset_s:
+            return stop_s
+        return start_s + bisect_left(range(start_s, stop_s), True, key=lambda s: self._offset_s(s) != offset_s)
+
+    def _offset_s(self, at_s: int) -> int:
+        return int((datetime.fromtimestamp(at_s, self.zone).utcoffset() or timedelta()).total_seconds())
+
+
+@lru_cache(maxsize=4096)
+def cron(text: str, zone: str) -> Cron:
+    return Cron(expression.parse(text), zones.zone(zone or "UTC"))

@@ -1,0 +1,83 @@
+import asyncio
+import sqlite3
+
+import pytest
+
+from authority.store.contract import MAX_BYTES, MAX_WRITES, NO_HEAD, StoreError
+from authority.store.url import open_store
+from chaos.processes import free_port
+from worker_sdk import ClockfenceError, InvalidRequest
+
+
+@pytest.fixture
+async def store(store_url):
+    store = open_store(store_url)
+    yield store
+    await store.close()
+
+
+async def test_a_commit_writes_everything_and_advances_the_head(store):
+    assert await store.head("n") == NO_HEAD
+    first = await store.commit("n", 0, b"one", {b"a": b"1", b"b": b"2"})
+    second = await store.commit("n", first.revision, b"two", {b"a": None, b"c": b"3", b"never": None})
+    assert 0 < first.revision < second.revision
+    assert await store.head("n") == second
+    assert await store.get("n", [b"a", b"b", b"c", b"b"]) == [None, b"2", b"3", b"2"]
+
+
+async def test_a_stale_compare_writes_nothing_and_names_the_head(store):
+    first = await store.commit("n", 0, b"one", {})
+    second = await store.commit("n", first.revision, b"two", {})
+    assert await store.commit("n", first.revision, b"stale", {b"a": b"1"}) == second
+    assert await store.get("n", [b"a"]) == [None]
+
+
+async def test_a_commit_sent_twice_lands_once(store):
+    assert await store.commit("n", 0, b"one", {b"a": b"1"}) == await store.commit("n", 0, b"one", {b"a": b"1"})
+
+
+async def test_of_rivals_exactly_one_wins(store, store_url):
+    rivals = [open_store(store_url) for _ in range(4)]
+    heads = await asyncio.gather(*(r.commit("n", 0, b"%d" % n, {b"by": b"%d" % n}) for n, r in enumerate(rivals)))
+    assert len(set(heads)) == 1
+    assert await store.get("n", [b"by"]) == [heads[0].value]
+    for rival in rivals:
+        await rival.close()
+
+
+async def test_scans_are_ordered_bounded_and_within_a_namespace(store):
+    await store.commit("n", 0, b"h", dict.fromkeys((b"b", b"a\x00z", b"a", b"c", "é".encode()), b"v"))
+    await store.commit("n2", 0, b"h", {b"a": b"other"})
+    assert [key for key, _ in await store.scan("n", b"a", b"c", 10)] == [b"a", b"a\0z", b"b"]
+    assert await store.scan("n", b"a\0", b"\xff", 2) == [(b"a\0z", b"v"), (b"b", b"v")]
+    assert await store.scan("n2", b"", b"\xff", 10) == [(b"a", b"other")]
+    assert await store.namespaces() == ["n", "n2"]
+
+
+async def test_the_largest_batch_fits(store):
+    writes = {b"%05d" % number: bytes(MAX_BYTES // MAX_WRITES - 60) for number in range(MAX_WRITES)}
+    await store.commit("n", 0, b"h", writes)
+    assert await store.get("n", list(writes)) == list(writes.values())
+
+
+async def test_an_etcd_that_is_down_is_named():
+    store = open_store(f"etcd://127.0.0.1:{(port := free_port())}")
+    with pytest.raises(StoreError, match=f"etcd at 127.0.0.1:{port}"):
+        await store.head("n")
+    await store.close()
+
+
+@pytest.mark.parametrize("url", ["", "store.db", "sqlite:", "etcd://", "etcd://h:99999", "etcd://h/a:b", "redis://h"])
+def test_a_bad_url_is_refused(url):
+    with pytest.raises(InvalidRequest, match=r"bad (store|address)"):
+        open_store(url)
+
+
+def test_a_file_that_is_not_ours_is_left_alone(tmp_path):
+    (tmp_path / "notes").write_text("my notes, " * 50)
+    sqlite3.connect(tmp_path / "other.db").execute("CREATE TABLE records (x)").connection.close()
+    for path in list(tmp_path.iterdir()):
+        before = path.read_bytes()
+        with pytest.raises(ClockfenceError, match="cannot open the store"):
+            open_store(f"sqlite:{path}")
+        assert path.read_bytes() == before
