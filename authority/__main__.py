@@ -1,0 +1,3 @@
+from authority.cli.main import main
+
+main()

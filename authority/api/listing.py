@@ -1,0 +1,200 @@
+"""Pages of runs, schedules and steps: live ones from the leader's memory, finished ones from the store."""
+
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Any, Generic, TypeVar
+
+from google.protobuf.message import Message
+
+from authority.api import staging
+from authority.clock.gate import Now
+from authority.core import keys, queries, records, views
+from authority.core.batch import UNREADABLE, Batch
+from authority.core.catalog import START, Position
+from authority.core.keys import Kind
+from authority.core.model import Run, Schedule
+from authority.core.queries import PAGE_ITEMS, Query
+from authority.node.leader import Leader
+from authority.store.wire import records_pb2 as stored
+from worker_sdk import codes
+from worker_sdk.errors import InvalidRequest
+from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.wire import types_pb2 as types
+
+T = TypeVar("T", Run, Schedule)
+M = TypeVar("M", bound=Message)
+
+_POSTINGS_PER_PAGE = 256
+_NEWEST = 2**63 - 1
+
+# A page token says where to go on: after a live position, or at a posting and an offset into it.
+_Token = tuple[str, int, Any]
+_LIVE: _Token = ("live", *START)
+_FILED: _Token = ("filed", _NEWEST, 0)
+
+
+class _Found(Generic[M]):
+    """Items, each with the token that resumes after it; and the token for after them all."""
+
+    def __init__(self, items: list[tuple[_Token, M]], then: _Token | None) -> None:
+        self.items, self.then = items, then
+
+    async def page(self, leader: Leader) -> dict[str, Any]:
+        """As many as fit into one answer."""
+        messages: list[M] = []
+        then, size = self.then, 0
+        for token, message in self.items:
+            await staging.unstage(leader, message)
+            messages.append(message)
+            size += message.ByteSize()
+            if size >= staging.ANSWER_BYTES:
+                then = token
+                break
+        return {"items": messages, "next_page": json.dumps(then).encode() if then else b""}
+
+
+def _decode(page: bytes, first: _Token, **forms: type) -> _Token:
+    try:
+        phase, number, rest = json.loads(page) if page else first
+        if type(number) is int and abs(number) <= 2**63 and type(rest) is forms[phase]:
+            return phase, number, rest
+    except (ValueError, TypeError, KeyError, RecursionError):
+        pass
+    raise InvalidRequest("the page token is not one that this listing gave")
+
+
+async def list_schedules(leader: Leader, request: api.ListSchedulesRequest) -> api.SchedulePage:
+    state = codes.SCHEDULE_STATES.member(request.state) if request.state else None
+    query = Query(
+        action=request.action,
+        state=state or "",
+        type=codes.SCHEDULE_TYPES.member(request.type) if request.type else "",
+        labels=dict(request.labels),
+        start_us=request.start_us if request.HasField("start_us") else None,
+        end_us=request.end_us if request.HasField("end_us") else None,
+    )
+    token = _decode(request.page, _LIVE if state is None or state.live else _FILED, live=str, filed=int)
+
+    def live(batch: Batch) -> _Found[types.Schedule]:
+        page = queries.live_page(batch.state.schedules, query, token[1:])
+        items = [(_live(at), views.schedule_message(item, batch.state)) for at, item in page.items]
+        return _Found(items, page.resume_after and _live(page.resume_after))
+
+    if token[0] == "live":
+        found = await leader.ask(live)
+    elif query.start_us is None and query.end_us is None:
+        await leader.ask(lambda batch: None)
+        filed, then = await _history(leader, Kind.SCHEDULE, records.decode_schedule, query, token)
+        found = _Found([(at, views.schedule_message(item, None)) for at, item in filed], then)
+    else:
+        found = _Found([], None)  # A finished schedule has no next time to be in range.
+    return api.SchedulePage(**await found.page(leader))
+
+
+async def list_runs(leader: Leader, request: api.ListRunsRequest) -> api.RunPage:
+    state = codes.RUN_STATES.member(request.state) if request.state else None
+    query = Query(
+        action=request.action,
+        state=state or "",
+        labels=dict(request.labels),
+        schedule_id=request.schedule_id,
+        start_us=request.since_us if request.HasField("since_us") else None,
+        end_us=request.until_us if request.HasField("until_us") else None,
+    )
+    token = _decode(request.page, _LIVE, live=str, filed=int)
+
+    def wanted(run: Run) -> bool:
+        return query.covers(queries.listed_at_us(run))
+
+    def live(batch: Batch) -> _Found[types.Run]:
+        # The run that has its schedule's id is in no index under that id.
+        own = batch.find_run(query.schedule_id) if query.schedule_id and not request.page else None
+        page = queries.live_page(batch.state.runs, query, token[1:])
+        found = [(token, own)] if own and query.matches(own) and wanted(own) else []
+        found += [(_live(at), run) for at, run in page.items]
+        history = _FILED if state is None or state.finished else None
+        then = _live(page.resume_after) if page.resume_after else history
+        return _Found([(at, views.run_message(run, batch.now)) for at, run in found], then)
+
+    if token[0] == "live":
+        found = await leader.ask(live)
+    else:
+        now: Now = await leader.ask(lambda batch: batch.now)
+        filed, then = await _history(leader, Kind.RUN, records.decode_run, query, token)
+        found = _Found([(at, views.run_message(run, now)) for at, run in filed if wanted(run)], then)
+    return api.RunPage(**await found.page(leader))
+
+
+def _live(position: Position) -> _Token:
+    return ("live", *position)
+
+
+async def _history(
+    leader: Leader, kind: Kind, decode: Callable[[bytes], T], query: Query, token: _Token
+) -> tuple[list[tuple[_Token, T]], _Token | None]:
+    entries: list[tuple[int, int, str]] = []
+    then: _Token | None = None
+    async with aclosing(_filed_ids(leader, kind, query, token)) as ids:
+        async for sequence, offset, id in ids:
+            if len(entries) == PAGE_ITEMS:
+                then = ("filed", sequence, offset)
+                break
+            entries.append((sequence, offset, id))
+    found = []
+    records = await leader.get([keys.done(kind, id) for _, _, id in entries])
+    for (sequence, offset, _), data in zip(entries, records, strict=True):
+        try:
+            item = decode(data) if data else None
+        except UNREADABLE:
+            continue  # Asking for it by id gives the cause.
+        # A posting is stale if its item has been reopened since.
+        if item is not None and item.filed == sequence and query.matches(item):
+            found.append((("filed", sequence, offset + 1), item))
+    return found, then
+
+
+async def _filed_ids(
+    leader: Leader, kind: Kind, query: Query, token: _Token
+) -> AsyncGenerator[tuple[int, int, str], None]:
+    term = query.history_term()
+    start, stop = (keys.posting(kind, term, min(max(token[1], 0), _NEWEST)), keys.end_of(keys.postings(kind, term)))
+    limit = 4  # One posting may hold a thousand ids, or one.
+    while postings := await leader.scan(start, stop, limit):
+        for key, data in postings:
+            posting, sequence = stored.Posting.FromString(data), keys.posting_sequence(key)
+            if query.start_us is not None and 0 < posting.filed_at_us < query.start_us:
+                return
+            for offset, id in enumerate(reversed(posting.ids)):
+                if sequence != token[1] or offset >= token[2]:
+                    yield sequence, offset, id
+        if len(postings) < limit:
+            return
+        start, limit = postings[-1][0] + b"\0", _POSTINGS_PER_PAGE
+
+
+async def all_runs(leader: Leader, request: api.ListRunsRequest) -> AsyncIterator[types.Run]:
+    while True:
+        page = await list_runs(leader, request)
+        for run in page.items:
+            yield run
+        if not page.next_page:
+            return
+        request.page = page.next_page
+
+
+async def list_steps(leader: Leader, request: api.ListStepsRequest) -> api.StepPage:
+    """Open steps come first, so one that is settled meanwhile comes twice rather than not at all."""
+    phase, _, after = _decode(request.page, ("open", 0, ""), open=str, done=str)
+
+    def open_steps(batch: Batch) -> list[tuple[_Token, types.Step]]:
+        steps = batch.state.open_steps.get(batch.run(request.run_id).id, {}) if phase == "open" else {}
+        copies = ((slot, steps[slot].SerializeToString()) for slot in sorted(steps) if slot > after)
+        return [(("open", 0, slot), types.Step.FromString(data)) for slot, data in copies]
+
+    items = await leader.ask(open_steps)
+    prefix = keys.done(Kind.STEP, keys.step_id(request.run_id, ""))
+    start = prefix + (after.encode(errors="replace") + b"\0" if phase == "done" else b"")
+    done = await leader.scan(start, keys.end_of(prefix), 2 * PAGE_ITEMS)
+    items += [(("done", 0, key[len(prefix) :].decode()), stored.Step.FromString(data).step) for key, data in done]
+    return api.StepPage(**await _Found(items, items[-1][0] if len(done) == 2 * PAGE_ITEMS else None).page(leader))

@@ -1,0 +1,58 @@
+"""What every command that talks to an authority shares."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from typer import Option
+
+from authority.cli import output
+from authority.cli.parsing import seconds
+from worker_sdk import Client
+
+_PANEL = "Connection"
+
+AddressOption = Annotated[
+    str | None,
+    Option(
+        metavar="HOST:PORT",
+        help="Several take commas. Default: $CLOCKFENCE_ADDRESS, or 127.0.0.1:7420.",
+        rich_help_panel=_PANEL,
+    ),
+]
+NamespaceOption = Annotated[
+    str | None, Option(metavar="NAME", help="Default: $CLOCKFENCE_NAMESPACE, or default.", rich_help_panel=_PANEL)
+]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+_Patience = Annotated[str, Option(metavar="DURATION", help="How long to look for a leader.", rich_help_panel=_PANEL)]
+
+
+def client_command(command: Callable[..., Awaitable[output.Answer]]) -> Callable[..., None]:
+    """Make a command of a coroutine that takes a Client first, and returns what to print."""
+
+    def shared(
+        *,
+        as_json: JsonOption = False,
+        address: AddressOption = None,
+        namespace: NamespaceOption = None,
+        connect_timeout: _Patience = "5s",
+    ) -> Client:
+        return Client(address, namespace=namespace, timeout=seconds(connect_timeout, "--connect-timeout"))
+
+    extra = inspect.signature(shared).parameters
+
+    async def connect_and_run(arguments: dict[str, Any]) -> output.Answer:
+        async with shared(**{name: arguments.pop(name) for name in extra}) as client:
+            return await command(client, **arguments)
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        as_json = arguments["as_json"]
+        asyncio.run(connect_and_run(arguments)).print(as_json)
+
+    parameters = [*list(inspect.signature(command).parameters.values())[1:], *extra.values()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

@@ -1,0 +1,78 @@
+"""Prints for people or for scripts. No text that a user wrote is ever taken for markup or an escape."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from authority.clock.units import stamp, to_utc
+from authority.ops.text import inert
+
+_STYLES = {
+    **dict.fromkeys(("TRUSTED", "SUCCEEDED", "ACTIVE", "DONE"), "green"),
+    **dict.fromkeys(("CLOCK_UNCERTAIN", "FAILED", "IN_DOUBT"), "bold red"),
+    **dict.fromkeys(("EXPIRED", "PAUSED", "WAITING", "SKIPPED"), "yellow"),
+}
+_UNLIMITED = 100_000
+
+
+class Answer:
+    def __init__(self, data: object, *shown: RenderableType | None) -> None:
+        self._data = data
+        self.shown = [line(part) if isinstance(part, str) else part for part in shown if part is not None]
+
+    def print(self, as_json: bool) -> None:
+        if as_json:
+            print(json.dumps(self._data, default=_plain, indent=2))
+            return
+        # In a pipe, one record stays on one line.
+        console = Console(width=None if sys.stdout.isatty() else _UNLIMITED, highlight=False)
+        for part in self.shown:
+            console.print(part, soft_wrap=isinstance(part, Text))
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, datetime):
+        return stamp(to_utc(value))
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def line(value: object) -> Text:
+    if isinstance(value, Text):
+        return value
+    text = "-" if value is None else stamp(to_utc(value)) if isinstance(value, datetime) else str(value)
+    return Text(inert(text), style=_STYLES.get(text, ""))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headings))
+    for heading in headings:
+        grid.add_column(heading.upper(), overflow="fold", style="" if any(headings) or grid.columns else "dim")
+    for row in rows:
+        grid.add_row(*map(line, row))
+    return grid
+
+
+def facts(**values: object) -> Table:
+    """Names beside their values, leaving out those that have none."""
+    return table(
+        ("", ""), [(name.replace("_", " "), value) for name, value in values.items() if value not in (None, "")]
+    )
+
+
+def counted(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.lower().replace('_', ' ')}" for name, count in counts.items()) or "none"
+
+
+def milliseconds(seconds: float | None, sign: str = "+") -> str | None:
+    return None if seconds is None else f"{seconds * 1000:{sign},.1f} ms"
+
+
+def fail(message: str) -> None:
+    print(f"clockfence: {inert(message)}", file=sys.stderr)

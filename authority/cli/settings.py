@@ -1,0 +1,149 @@
+"""The settings of `serve`: from flags, then CLOCKFENCE_* variables, then the TOML file."""
+
+import ipaddress
+import os
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from authority.cli.parsing import known_keys, read_toml, seconds
+from worker_sdk.address import DEFAULT_PORT, Address, parse_address
+from worker_sdk.codes import check_namespace
+from worker_sdk.errors import InvalidRequest
+
+_DEFAULT_LISTEN = Address("127.0.0.1", DEFAULT_PORT)
+_DEFAULT_HTTP = Address("127.0.0.1", DEFAULT_PORT + 1)
+_NTP_PORT = 123
+
+Reader = Callable[[object], Any]
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise InvalidRequest(f"expected text, not {value!r}")
+    return value.strip()
+
+
+def _address(value: object) -> Address:
+    if _text(value).isdigit():
+        raise InvalidRequest(f"bad address {value!r}: write HOST:PORT, such as 127.0.0.1:{value}")
+    return parse_address(_text(value))
+
+
+def _positive_seconds(value: object) -> float:
+    if (duration_s := seconds(value, "the value")) < 0.001:
+        raise InvalidRequest(f"{value!r} is less than 1ms")
+    return duration_s
+
+
+def _switch(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
+        raise InvalidRequest(f"expected true or false, not {value!r}")
+    return word in ("true", "1", "yes", "on")
+
+
+def _one_of(*choices: str) -> Reader:
+    def read(value: object) -> str:
+        if (word := _text(value).lower()) not in choices:
+            raise InvalidRequest(f"expected {' or '.join(choices)}, not {value!r}")
+        return word
+
+    return read
+
+
+def _many(read: Callable[[str], Any]) -> Reader:
+    def read_all(value: object) -> tuple[Any, ...]:
+        parts = [part for item in (value if isinstance(value, list) else [value]) for part in _text(item).split(",")]
+        items = tuple(read(part.strip()) for part in parts)
+        if len(set(items)) < len(items):
+            raise InvalidRequest("the same one is given twice")
+        return items
+
+    return read_all
+
+
+def _setting(default: Any, read: Reader) -> Any:
+    return field(default=default, metadata={"read": read})
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: Address = _setting(_DEFAULT_LISTEN, _address)
+    advertise: Address | None = _setting(None, _address)
+    http: Address | None = _setting(None, _address)
+    store: str = _setting("sqlite:.clockfence/store.db", _text)
+    namespace: tuple[str, ...] = _setting((), _many(check_namespace))
+    ntp: tuple[Address, ...] = _setting((), _many(lambda text: parse_address(text, _NTP_PORT)))
+    clock: str | None = _setting(None, _one_of("kernel", "host"))
+    skew_budget: float = _setting(0.5, _positive_seconds)
+    ntp_poll: float = _setting(16.0, _positive_seconds)
+    max_sample_age: float = _setting(120.0, _positive_seconds)
+    insecure: bool = _setting(False, _switch)
+    log_format: str = _setting("text", _one_of("text", "json"))
+    log_level: str = _setting("info", _one_of("debug", "info", "warning", "error"))
+
+    @property
+    def http_address(self) -> Address | None:
+        """The default port goes with the default --listen, so that a second node needs only one flag."""
+        return self.http or (_DEFAULT_HTTP if self.listen == _DEFAULT_LISTEN else None)
+
+    @property
+    def advertised(self) -> Address:
+        wildcard = self.listen.host in ("0.0.0.0", "::")
+        return self.advertise or (self.listen._replace(host=socket.gethostname()) if wildcard else self.listen)
+
+
+_READERS: dict[str, Reader] = {setting.name: setting.metadata["read"] for setting in fields(Settings)}
+
+
+def load(flags: Mapping[str, object], defaults: Mapping[str, object]) -> Settings:
+    """A flag that was not given is None."""
+    config = flags.get("config") or os.environ.get("CLOCKFENCE_CONFIG")
+    in_file = read_toml(Path(str(config))) if config else {}
+    try:
+        in_file = known_keys(in_file, _READERS)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{config}: {error}") from None
+    in_environment = {name: os.environ.get(f"CLOCKFENCE_{name.upper()}") or None for name in _READERS}
+
+    values: dict[str, Any] = {}
+    layers: list[tuple[Mapping[str, object], Callable[[str], str]]] = [
+        (defaults, str),
+        (in_file, lambda name: f"{config}: {name}"),
+        (in_environment, lambda name: f"CLOCKFENCE_{name.upper()}"),
+        (flags, lambda name: f"--{name.replace('_', '-')}"),
+    ]
+    for layer, spelled in layers:
+        given = {name: layer[name] for name in _READERS if layer.get(name) not in (None, [], ())}
+        if "ntp" in given or "clock" in given:
+            values.pop("ntp", None), values.pop("clock", None)  # One choice, however it is spelled.
+        for name, value in given.items():
+            try:
+                values[name] = _READERS[name](value)
+            except InvalidRequest as error:
+                raise InvalidRequest(f"{spelled(name)}: {str(error).removeprefix('the value: ')}") from None
+    settings = Settings(**values)
+    _check(settings)
+    return settings
+
+
+def _check(settings: Settings) -> None:
+    if bool(settings.ntp) == bool(settings.clock):
+        raise InvalidRequest("choose one source of time: --ntp HOST (three are best), --clock kernel or --clock host")
+    if settings.max_sample_age <= (settings.ntp_poll if settings.ntp else 1):
+        raise InvalidRequest("--max-sample-age must be longer than the time between samples (--ntp-poll, or else 1s)")
+    for address in (settings.listen, settings.http_address):
+        if address is not None and not _is_loopback(address) and not settings.insecure:
+            raise InvalidRequest(
+                f"anyone who can reach {address} could run and read everything. Pass --insecure to allow that"
+            )
+
+
+def _is_loopback(address: Address) -> bool:
+    try:
+        return ipaddress.ip_address(address.host).is_loopback
+    except ValueError:
+        return address.host == "localhost"

@@ -1,0 +1,138 @@
+"""What a schedule says to do. A definition never changes, and a run keeps the one it was made from."""
+
+import sys
+from functools import lru_cache
+from typing import NamedTuple
+
+from authority.clock.units import MILLISECOND_US, SECOND_US, Utc
+from authority.timetable import zones
+from authority.timetable.boundaries import Between, Interval, Timetable
+from authority.timetable.cron import cron
+from worker_sdk import codes
+from worker_sdk.enums import Missed, OnUncertain, Overlap, ScheduleType
+from worker_sdk.wire import types_pb2 as types
+
+_TIMING_FIELDS = ("delay_us", "at", "cron", "interval_us", "zone", "start_at", "end_at")
+
+
+class Retry(NamedTuple):
+    max_attempts: int = 3
+    base_delay_us: int = 100 * MILLISECOND_US
+    max_delay_us: int = 3 * SECOND_US
+
+    @classmethod
+    def of(cls, message: types.Retry) -> "Retry | None":
+        if not message.max_attempts:
+            return None
+        return cls(message.max_attempts, message.base_delay_us, message.max_delay_us)
+
+
+class Policy(NamedTuple):
+    expires_in_us: int | None
+    start_within_us: int | None
+    timeout_us: int | None
+    jitter_us: int
+    priority: int
+    missed: Missed
+    overlap: Overlap
+    on_uncertain: OnUncertain
+    retry: Retry | None
+
+    @property
+    def window_us(self) -> int | None:
+        """How long after it is due a run may still start."""
+        return min((us for us in (self.expires_in_us, self.start_within_us) if us is not None), default=None)
+
+
+@lru_cache(maxsize=1024)
+def _policy(encoded: bytes) -> Policy:
+    message = types.Policy.FromString(encoded)
+    return Policy(
+        message.expires_in_us or None,
+        message.start_within_us or None,
+        message.timeout_us or None,
+        message.jitter_us,
+        message.priority,
+        codes.MISSED.member(message.missed),
+        codes.OVERLAP.member(message.overlap),
+        codes.ON_UNCERTAIN.member(message.on_uncertain),
+        Retry.of(message.retry),
+    )
+
+
+class Definition(NamedTuple):
+    """Holds what decisions need as fields, and the rest encoded: a kept protobuf object costs 1.8 KB."""
+
+    schedule_id: str
+    version: int
+    task_id: str
+    action: str
+    key: str
+    labels: tuple[tuple[str, str], ...]
+    type: ScheduleType
+    policy: Policy
+    payload_digest: bytes
+    encoded: bytes
+
+    @classmethod
+    def pin(cls, message: types.Definition, payload_digest: bytes, schedule_id: str, version: int) -> "Definition":
+        return cls(
+            schedule_id,
+            version,
+            message.task_id or schedule_id,
+            sys.intern(message.action),
+            message.key,
+            tuple(sorted(message.labels.items())) if message.labels else (),
+            codes.schedule_type(message),
+            _policy(message.policy.SerializeToString()),
+            payload_digest,
+            message.SerializeToString(deterministic=True),
+        )
+
+    def message(self) -> types.Definition:
+        return types.Definition.FromString(self.encoded)
+
+    @property
+    def recurs(self) -> bool:
+        return self.type in (ScheduleType.CRON, ScheduleType.INTERVAL)
+
+    @property
+    def shared_fence_key(self) -> str | None:
+        """The fence key that its runs have in common, if they do."""
+        return self.key or (self.task_id if self.recurs and self.policy.overlap is not Overlap.ALLOW else None)
+
+    @property
+    def work(self) -> tuple[object, ...]:
+        """Equal for schedules that `idempotent` takes to be one."""
+        recurrence = None
+        if self.recurs:
+            message = self.message()
+            recurrence = message.interval_us or (message.cron, message.zone or "UTC")
+        task_id = self.task_id if self.task_id != self.schedule_id else ""
+        return self.action, self.payload_digest, self.key, self.labels, recurrence, task_id
+
+    def differences(self, other: "Definition") -> list[str]:
+        """The options that differ, by the names that a user knows."""
+        ours, theirs = self.message(), other.message()
+        pairs = {name: (getattr(ours, name), getattr(theirs, name)) for name in _TIMING_FIELDS}
+        pairs["zone"] = (ours.zone or "UTC", theirs.zone or "UTC")
+        pairs["payload"] = (self.payload_digest, other.payload_digest)
+        pairs |= {name: (getattr(self, name), getattr(other, name)) for name in ("action", "task_id", "key", "labels")}
+        pairs |= zip(Policy._fields, zip(self.policy, other.policy, strict=True), strict=True)
+        return [name.removesuffix("_us") for name, (a, b) in pairs.items() if a != b]
+
+    def disagreements(self, other: "Definition") -> list[str]:
+        """The differences that forbid sharing a task id."""
+        return [name for name in self.differences(other) if name not in ("payload", "labels")]
+
+
+def moment(text: str) -> Utc | None:
+    """One of a stored definition's instants."""
+    return zones.parse_instant(text, "", "the instant") if text else None
+
+
+def timetable(message: types.Definition, anchor: Utc) -> Timetable:
+    plain = cron(message.cron, message.zone) if message.cron else Interval(anchor, message.interval_us)
+    if message.start_at or message.end_at:
+        return Between(plain, moment(message.start_at), moment(message.end_at))
+    return plain

@@ -1,0 +1,106 @@
+"""Pushes due work to workers with free slots.
+
+It is the last thing in a batch, so nothing granted here can be released and granted again under the
+same token.
+"""
+
+import heapq
+
+from authority.clock.bound import drift_us
+from authority.clock.gate import gate
+from authority.clock.units import Utc
+from authority.core import attempts, cursors, records, runs
+from authority.core.batch import Batch
+from authority.core.model import Run, Session, Task
+from authority.core.throttle import Throttle
+from worker_sdk.enums import Verdict
+
+
+def dispatch(batch: Batch) -> None:
+    state = batch.state
+    state.rate_opens_at = None
+    if batch.now.trusted is None:
+        return
+    throttles = {action: Throttle(batch, action) for action in state.staff if action in state.queues.backlog}
+    # The highest priority goes first. Equals take turns, so that no backlog starves another action.
+    turns: list[tuple[int, int, str]] = []
+
+    def line_up(action: str, turn: int) -> None:
+        if (work := state.queues.front(action)) is not None:
+            heapq.heappush(turns, (-state.queues.places[work].priority, turn, action))
+
+    for turn, action in enumerate(throttles):
+        line_up(action, turn)
+    turn = len(throttles)
+    while turns and batch.fullness < 1:
+        action = heapq.heappop(turns)[2]
+        if throttles[action].room > 0 and (session := _free_session(batch, action)):
+            if _start_front(batch, action, session, batch.now.trusted.earliest):
+                throttles[action].take()
+                state.staff[action] = state.staff.pop(action)  # To the back, for the next batch too.
+            line_up(action, turn := turn + 1)
+    for throttle in throttles.values():
+        throttle.save()
+
+
+def _free_session(batch: Batch, action: str) -> Session | None:
+    sessions = batch.state.staff[action]
+    for _ in range(len(sessions)):
+        session = sessions[0]
+        sessions.rotate(-1)
+        # A worker that has gone quiet may be frozen, and its lease would be half spent on arrival.
+        awake = batch.now.mono - session.heard_at < session.ttl_us // 2
+        if awake and len(batch.state.load.get(session.worker, ())) < session.slots:
+            return session
+    return None
+
+
+def _start_front(batch: Batch, action: str, session: Session, earliest: Utc) -> bool:
+    queues = batch.state.queues
+    work = queues.front(action)
+    if work is None:
+        return False
+    if isinstance(work, Task):
+        run = cursors.take(batch, work, earliest)
+        if run is None:
+            return False
+        if run.fence_key in queues.holders or not _passes(batch, run):
+            runs.save(batch, run)
+            return False
+    elif _passes(batch, work):
+        run = work
+    else:
+        # Too near its deadline to be sure, or the bound has just widened. A timer decides which.
+        queues.leave(work)
+        batch.state.timers.put(work, work.due_at if earliest < work.due_at else work.deadline or work.due_at)
+        return False
+    attempts.begin(batch, run, session)
+    _deliver(batch, run, session)
+    return True
+
+
+def _passes(batch: Batch, run: Run) -> bool:
+    return gate(batch.now, run.due_at, run.deadline) is Verdict.DISPATCHABLE
+
+
+def _deliver(batch: Batch, run: Run, session: Session) -> None:
+    # The worker counts from when it sent its heartbeat, which was at least this long ago.
+    since_us = batch.now.mono - session.heard_at
+    counted_from = batch.now.need_trust().latest - (since_us - drift_us(since_us))
+    start_by, expires_at = run.start_by if run.is_first_start else None, run.expires_at
+    delivery = batch.frames[session].deliveries.add(
+        heartbeat=session.heartbeat,
+        start_for_us=None if start_by is None else start_by - counted_from,
+        fresh_for_us=None if expires_at is None else expires_at - counted_from,
+        schedule_id=run.definition.schedule_id,
+        scheduled_at_us=int(run.scheduled_at),
+        expires_at_us=records.optional_us(expires_at),
+        span=records.span_message(run.span),
+        attempt=run.attempt,
+        fence_key=run.fence_key,
+        authority_version=batch.state.term,
+        has_steps=run.steps > 0,
+    )
+    delivery.lease.run_id, delivery.lease.token = run.id, run.token
+    delivery.definition.MergeFromString(run.definition.encoded)
+    batch.count("run_dispatched")

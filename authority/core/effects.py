@@ -1,0 +1,202 @@
+"""An effect's intent and result, and the settling of a doubt between the two."""
+
+from hashlib import sha256
+
+from authority.clock.gate import gate
+from authority.clock.units import Utc, stamp
+from authority.core import attempts, limits, steps
+from authority.core.batch import Batch, slot_of
+from authority.core.model import Run, Session
+from authority.core.state import is_open
+from worker_sdk.enums import OnUncertain, RunState, Verdict
+from worker_sdk.errors import ClockUncertain, Conflict, InDoubt, InvalidRequest, NotFound, RunExpired, StaleToken
+from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.wire import types_pb2 as types
+from worker_sdk.wire import worker_pb2 as work
+
+_INTENTS_KEPT = 20
+
+
+def idempotency_key(namespace: str, run_id: str, name: str) -> str:
+    """Neither the attempt nor the token is in it: the provider must see one key on every try."""
+    return sha256(f"{namespace}\0{run_id}\0{name}".encode()).hexdigest()[:32]
+
+
+def begin(batch: Batch, session: Session, request: work.Request, input_digest: bytes) -> work.Reply:
+    """Check the token, then the clock, then the expiry; and commit an intent."""
+    wanted = request.begin_effect
+    run = attempts.leased(batch, session, request.lease)
+    step = steps.find_or_new(batch, run, types.STEP_KIND_EFFECT, wanted.name)
+    if step.sequence and step.input_digest != input_digest:
+        raise InvalidRequest(f"the input of the effect {step.name!r} differs from the one first recorded")
+    if step.state == types.STEP_STATE_DONE:
+        batch.count("effect_replayed")
+        return work.Reply(step=step)
+
+    tries = [intent for intent in step.intents if intent.token == run.token]
+    own = next((intent for intent in tries if intent.request_id == request.id), None)
+    if (own is not None and own.outcome) or any(is_open(intent) for intent in tries if intent.request_id != request.id):
+        raise InvalidRequest(f"the name {step.name!r} is used twice in one attempt")
+    doubts = batch.state.doubts(run)
+    doubtful = any(doubt is step for doubt in doubts)
+    if own is None and doubts and (not doubtful or any(_was_tried_by(doubt, run.token) for doubt in doubts)):
+        raise InDoubt(f"the effect {doubts[0].name!r} is in doubt, so no other may begin")
+
+    permit = _permit(batch, run, step, doubtful)
+    if own is not None:
+        batch.count("duplicate_request")
+        return work.Reply(permit=permit)
+    if doubtful and not step.HasField("repeat_until_us"):
+        if not step.reconcile:
+            raise InDoubt(f"the effect {step.name!r} is in doubt, and may not be repeated")
+        permit.reconcile = True
+        return work.Reply(permit=permit)
+
+    if not doubtful:
+        step.state, step.idempotency_key, step.error = types.STEP_STATE_OPEN, permit.idempotency_key, ""
+        step.input_json, step.input_digest = wanted.input_json, input_digest
+        step.reconcile, step.assume_done = wanted.reconcile, wanted.assume_done
+        if wanted.idempotent_for_us:
+            step.repeat_until_us = int(batch.now.mark + wanted.idempotent_for_us)
+        else:
+            step.ClearField("repeat_until_us")
+    if len(step.intents) >= _INTENTS_KEPT:
+        # If any is open, one stays open: it is all that a doubt needs.
+        del step.intents[next((i for i, intent in enumerate(step.intents) if not is_open(intent)), 0)]
+    step.intents.add(token=run.token, worker=session.worker, request_id=request.id)
+    batch.save_step(run, step)
+    return work.Reply(permit=permit)
+
+
+def _was_tried_by(step: types.Step, token: int) -> bool:
+    return any(intent.token == token and intent.outcome == types.OUTCOME_UNKNOWN for intent in step.intents)
+
+
+def _permit(batch: Batch, run: Run, step: types.Step, doubtful: bool) -> work.Permit:
+    assert run.lease is not None
+    permit = work.Permit(idempotency_key=idempotency_key(batch.state.namespace, run.id, step.name))
+    bound, expires_at = batch.now.trusted, run.expires_at
+    run.lease.held_by_clock = False
+    if bound is None:
+        # Whether the provider still remembers a key is a question about the time.
+        if run.definition.policy.on_uncertain is OnUncertain.FINISH and not doubtful:
+            return permit
+        run.lease.held_by_clock = True
+        raise ClockUncertain(batch.now.reason)
+    if expires_at is not None:
+        if gate(batch.now, Utc(0), expires_at) is Verdict.EXPIRED:
+            batch.log("expired_effect_refused", run=run.id, effect=step.name)
+            raise RunExpired(f"the run {run.id!r} expired at {stamp(expires_at)}")
+        permit.fresh_for_us = expires_at - bound.latest
+    if doubtful and step.HasField("repeat_until_us") and bound.latest >= Utc(step.repeat_until_us):
+        step.ClearField("repeat_until_us")
+        batch.save_step(run, step)
+    return permit
+
+
+def report(batch: Batch, session: Session, lease: work.Lease, report: work.ReportEffect) -> None:
+    """Record a result. It needs no lease, since a late answer is still true; but it settles only its own intent."""
+    run = attempts.leased(batch, session, lease) if report.reconciled else batch.run(lease.run_id)
+    step = batch.find_step(run, slot_of(types.STEP_KIND_EFFECT, report.name))
+    if step is None:
+        if report.outcome == types.OUTCOME_NOT_PERFORMED:
+            return
+        raise NotFound(f"the run {run.id!r} has no effect {report.name!r}")
+    if report.reconciled:
+        _reconciled(batch, run, step, report)
+        return
+
+    sender = (lease.token, session.worker, report.begin_id)
+    intent = next((i for i in step.intents if (i.token, i.worker, i.request_id) == sender), None)
+    if intent is None:
+        if report.outcome == types.OUTCOME_NOT_PERFORMED:
+            return
+        raise StaleToken(f"token {lease.token} had no permit for the effect {report.name!r}")
+    if step.state == types.STEP_STATE_DONE or not is_open(intent):
+        _after_the_answer(batch, run, step, intent, report.outcome)
+        return
+
+    intent.outcome, step.error = report.outcome, report.error[: limits.TEXT_CHARS]
+    if report.outcome == types.OUTCOME_PERFORMED:
+        step.state, step.result_json = types.STEP_STATE_DONE, report.result_json
+    elif not any(map(is_open, step.intents)):
+        step.state = types.STEP_STATE_NOT_PERFORMED
+    batch.save_step(run, step)
+    _log(batch, run, step, lease.token, report.outcome)
+    if run.lease is None:
+        if step.state != types.STEP_STATE_OPEN:
+            attempts.carry_on(batch, run, charged=step.state != types.STEP_STATE_DONE)
+    elif run.revoked and not batch.state.is_acting(run):
+        attempts.fail(batch, run, run.revoked)
+
+
+def _after_the_answer(batch: Batch, run: Run, step: types.Step, intent: types.Intent, outcome: types.Outcome) -> None:
+    """The first answer stands. A report that cannot be squared with it is raised."""
+    if is_open(intent):
+        # The effect counts as done without this intent's word: wrongly, if no intent can have done it.
+        intent.outcome = outcome
+        agrees = any(other.outcome != types.OUTCOME_NOT_PERFORMED for other in step.intents)
+    else:
+        agrees = outcome in (intent.outcome, types.OUTCOME_UNKNOWN)
+    if agrees:
+        batch.count("duplicate_request")
+    elif not step.contradicted:
+        step.contradicted = True
+        batch.log("effect_contradicted", run=run.id, effect=step.name, token=intent.token)
+    batch.save_step(run, step)
+
+
+def _reconciled(batch: Batch, run: Run, step: types.Step, report: work.ReportEffect) -> None:
+    if not any(doubt is step for doubt in batch.state.doubts(run)) or _has_intent(step, run.token):
+        batch.count("duplicate_request")
+    elif report.outcome == types.OUTCOME_UNKNOWN:
+        step.error = report.error[: limits.TEXT_CHARS]
+        batch.save_step(run, step)
+    else:
+        _settle(step, report.outcome == types.OUTCOME_PERFORMED, report.result_json, "reconcile")
+        batch.save_step(run, step)
+        _log(batch, run, step, run.token, report.outcome)
+
+
+def _has_intent(step: types.Step, token: int) -> bool:
+    return any(intent.token == token and is_open(intent) for intent in step.intents)
+
+
+def resolve(batch: Batch, request: api.ResolveEffectRequest) -> Run:
+    run = batch.run(request.run_id)
+    slot = slot_of(types.STEP_KIND_EFFECT, request.effect)
+    doubts = batch.state.doubts(run)
+    if request.call_id in run.calls:
+        return run
+    step = batch.find_step(run, slot)
+    if step is None or step.kind != types.STEP_KIND_EFFECT:
+        hint = f"; in doubt: {', '.join(repr(doubt.name) for doubt in doubts)}" if doubts else ""
+        raise NotFound(f"the run {run.id!r} has no effect {request.effect!r}{hint}")
+    if step.state != types.STEP_STATE_OPEN:
+        answer = "performed" if step.state == types.STEP_STATE_DONE else "not performed"
+        raise Conflict(f"the effect {step.name!r} is not in doubt: it is recorded as {answer}")
+    if run.state is RunState.RUNNING:
+        raise Conflict(f"an attempt at {run.id!r} is in flight. Resolve the effect once that has ended")
+    _settle(step, request.performed, request.result_json, request.by[: limits.NAME_BYTES] or "an operator")
+    step.note = request.note[: limits.TEXT_CHARS]
+    run.remember(request.call_id)
+    batch.save_step(run, step)
+    batch.log("effect_resolved", run=run.id, effect=step.name, performed=request.performed, by=step.settled_by)
+    attempts.carry_on(batch, run, charged=False)
+    return run
+
+
+def _settle(step: types.Step, performed: bool, result_json: str, by: str) -> None:
+    """Someone other than the worker that tried it says what happened."""
+    step.settled_by = by
+    if performed:
+        step.state, step.result_json = types.STEP_STATE_DONE, result_json
+        return
+    step.state = types.STEP_STATE_NOT_PERFORMED
+    for intent in filter(is_open, step.intents):
+        intent.outcome = types.OUTCOME_NOT_PERFORMED
+
+
+def _log(batch: Batch, run: Run, step: types.Step, token: int, outcome: int) -> None:
+    event = types.Outcome.Name(outcome).lower().replace("outcome", "effect")
+    batch.log(event, run=run.id, effect=step.name, token=token, idempotency_key=step.idempotency_key)

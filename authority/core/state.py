@@ -1,0 +1,113 @@
+"""One namespace's pending work. A leader holds it in memory, and throws it away when deposed."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from authority.clock.units import Mono, Utc
+from authority.core.agenda import Agenda
+from authority.core.catalog import Catalog, term
+from authority.core.definition import Definition
+from authority.core.model import NamedLease, Run, Schedule, Session, Task
+from authority.core.queues import Queues, Work
+from worker_sdk.wire import types_pb2 as types
+
+
+@dataclass
+class State:
+    namespace: str
+    term: int
+    accepted: int = 0
+
+    # As stored.
+    schedules: Catalog[Schedule] = field(default_factory=Catalog)
+    tasks: dict[str, Task] = field(default_factory=dict)
+    runs: Catalog[Run] = field(default_factory=Catalog)
+    open_steps: dict[str, dict[str, types.Step]] = field(default_factory=dict)  # By run id, then slot.
+    named_leases: dict[str, NamedLease] = field(default_factory=dict)
+    starts: dict[str, deque[tuple[Utc, int]]] = field(default_factory=dict)  # By action.
+    set_aside: dict[bytes, str] = field(default_factory=dict)  # Unreadable records, and why.
+
+    # What happens next.
+    timers: Agenda[Utc, Work] = field(default_factory=Agenda)
+    undated: dict[Run, Mono] = field(default_factory=dict)  # Waiting for the clock, and since when.
+    queues: Queues = field(default_factory=Queues)
+    lapses: Agenda[Mono, Run | NamedLease] = field(default_factory=Agenda)
+    vacant: dict[NamedLease, None] = field(default_factory=dict)
+    rate_opens_at: Utc | None = None
+
+    # Who does it.
+    sessions: dict[str, Session] = field(default_factory=dict)  # By worker.
+    staff: dict[str, deque[Session]] = field(default_factory=dict)  # By action, the last one served last.
+    load: dict[str, dict[str, Run]] = field(default_factory=dict)  # By worker, then run id.
+    running: Counter[str] = field(default_factory=Counter)  # By action.
+    told_trusted: bool = False
+
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def next_accepted(self) -> int:
+        self.accepted += 1
+        return self.accepted
+
+    def next_at(self, schedule: Schedule) -> Utc | None:
+        if not schedule.state.live:
+            return None
+        if schedule.run_id:
+            run = self.runs.by_id.get(schedule.run_id)
+            return run.scheduled_at if run else None
+        task = self.tasks.get(schedule.definition.task_id)
+        return task.next if task else None
+
+    def list_schedule(self, schedule: Schedule) -> None:
+        definition = schedule.definition
+        shelf = (definition.action, schedule.state, definition.type)
+        terms = (work_term(definition), *label_terms(definition))
+        self.schedules.put(schedule.id, schedule, int(self.next_at(schedule) or 0), shelf, terms)
+
+    def list_run(self, run: Run) -> None:
+        shelf = (run.definition.action, run.state, "")
+        self.runs.put(run.id, run, int(run.scheduled_at), shelf, run_terms(run))
+
+    def runs_of(self, schedule_id: str) -> list[Run]:
+        own = self.runs.by_id.get(schedule_id)
+        runs = [*([own] if own else []), *self.runs.under(term("of", schedule_id))]
+        return [run for run in runs if run.definition.schedule_id == schedule_id]
+
+    def owners(self, run: Run) -> list[Schedule]:
+        """The live one-time schedules that this is the run of."""
+        schedules = map(self.schedules.by_id.get, (run.definition.schedule_id, *run.shared_with))
+        return [schedule for schedule in schedules if schedule and schedule.run_id == run.id]
+
+    def doubts(self, run: Run) -> list[types.Step]:
+        """Its effects with an intent whose result nobody is about to report."""
+        live = run.token if run.lease else None
+        return [
+            step
+            for step in self.open_steps.get(run.id, {}).values()
+            if any(is_open(intent) and (intent.outcome or intent.token != live) for intent in step.intents)
+        ]
+
+    def is_acting(self, run: Run) -> bool:
+        """Does its holder have a permit that it has not reported on?"""
+        steps = self.open_steps.get(run.id, {}).values()
+        return any(intent.token == run.token and not intent.outcome for step in steps for intent in step.intents)
+
+
+def is_open(intent: types.Intent) -> bool:
+    return intent.outcome in (types.OUTCOME_UNSPECIFIED, types.OUTCOME_UNKNOWN)
+
+
+def work_term(definition: Definition) -> str:
+    return term("work", hash(definition.work))
+
+
+def label_terms(definition: Definition) -> list[str]:
+    return [term("label", *label) for label in definition.labels]
+
+
+def run_terms(run: Run) -> list[str]:
+    definition, terms = run.definition, label_terms(run.definition)
+    # A run that has its schedule's id is found by that, which spares most runs an entry.
+    if run.id != definition.schedule_id:
+        names = dict.fromkeys((definition.schedule_id, definition.task_id, *run.shared_with))
+        return terms + [term("of", name) for name in names if name != run.id]
+    return terms + [term("of", name) for name in run.shared_with]

@@ -1,0 +1,66 @@
+"""What happens without being asked, at the end of every batch."""
+
+from itertools import islice
+
+from authority.clock.bound import drift_us
+from authority.clock.gate import Now
+from authority.core import attempts, cursors, leases, runs
+from authority.core.batch import Batch
+from authority.core.dispatch import dispatch
+from authority.core.model import Run
+from authority.core.state import State
+
+_TIMERS_PER_BATCH = 4096  # Waking writes nothing, so fullness alone would not keep a batch short.
+_SHARE = 0.75  # Of a batch; the rest is kept for dispatch.
+
+
+def tick(batch: Batch, *, lapse: bool = True) -> None:
+    """`lapse` is false while heartbeats may still be on their way in."""
+    state = batch.state
+    while lapse and batch.fullness < _SHARE and (held := state.lapses.pop_until(batch.now.mono)):
+        if isinstance(held, Run):
+            attempts.check_lapse(batch, held)
+        else:
+            leases.check_lapse(batch, held)
+    leases.grant_vacant(batch)
+    _fire_timers(batch)
+    dispatch(batch)
+
+    trusted = batch.now.trusted is not None
+    told = state.sessions.values() if trusted != state.told_trusted else list(batch.frames)
+    for session in told:
+        batch.frames[session].clock_trusted = trusted
+    state.told_trusted = trusted
+
+
+def _fire_timers(batch: Batch) -> None:
+    """While the clock is uncertain no timer fires: nothing is dispatched, expired or skipped."""
+    state, bound = batch.state, batch.now.trusted
+    if bound is None:
+        return
+    for run in list(islice(state.undated, _TIMERS_PER_BATCH)):
+        if batch.fullness >= _SHARE:
+            break
+        runs.give_date(batch, run)
+    # What was enqueued first must get into line first.
+    for _ in range(0 if state.undated else _TIMERS_PER_BATCH):
+        if batch.fullness >= _SHARE or (work := state.timers.pop_until(bound.earliest)) is None:
+            break
+        if isinstance(work, Run):
+            runs.wake(batch, work, bound.earliest)
+        else:
+            cursors.wake(batch, work)
+
+
+def idle_us(state: State, now: Now) -> int | None:
+    """How long until a tick would find something to do, if nothing is asked meanwhile."""
+    waits_us = [0] if state.vacant else []
+    if lapse := state.lapses.first():
+        waits_us.append(lapse[0] - now.mono)
+    if now.trusted is not None:
+        timer = state.timers.first()
+        for at in (timer[0] if timer else None, state.rate_opens_at, now.mark if state.undated else None):
+            if at is not None:
+                wait_us = at - now.trusted.earliest
+                waits_us.append(wait_us + drift_us(wait_us))  # `earliest` runs slow by the drift.
+    return max(0, min(waits_us)) if waits_us else None

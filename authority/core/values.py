@@ -1,0 +1,66 @@
+"""JSON values as records hold them: the text if it is small, else a reference to staged chunks."""
+
+import json
+import math
+from hashlib import blake2b, sha256
+from typing import NoReturn
+
+from authority.core import keys
+from worker_sdk.errors import InvalidRequest, LimitExceeded
+from worker_sdk.values import MAX_NESTING, check_shape, check_size
+
+_INLINE_BYTES = 2048
+_CHUNK_BYTES = 128 * 1024
+_REFERENCE = "@"  # No JSON text starts with it.
+
+
+def _number(text: str) -> float:
+    number = float(text)
+    if math.isinf(number):
+        _refuse(text)
+    return int(number) if number.is_integer() else number
+
+
+def _refuse(text: str) -> NoReturn:
+    raise ValueError(f"{text[:30]} is not a finite number")
+
+
+_DECODER = json.JSONDecoder(parse_float=_number, parse_constant=_refuse)
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+
+
+def check(text: str, what: str) -> object:
+    if not text:
+        return None
+    check_size(len(text.encode()), what)
+    try:
+        value = _DECODER.decode(text)
+    except ValueError as error:
+        raise InvalidRequest(f"{what} is not JSON: {error}") from None
+    except RecursionError:
+        raise LimitExceeded(f"{what} is nested more than {MAX_NESTING} deep") from None
+    check_shape(value, what)
+    return value
+
+
+def digest(text: str, what: str) -> bytes:
+    """Check the text, and give the same digest for equal values: key order and 1.0 for 1 do not count."""
+    return blake2b(_CANONICAL.encode(check(text, what)).encode(), digest_size=16).digest()
+
+
+def split(text: str) -> tuple[str, dict[bytes, bytes]]:
+    """What a record holds for this text, and the chunks that must be stored before it."""
+    data = text.encode()
+    if len(data) <= _INLINE_BYTES:
+        return text, {}
+    chunks = [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES)]
+    reference = f"{_REFERENCE}{sha256(data).hexdigest()}:{len(chunks)}"
+    return reference, dict(zip(chunk_keys(reference), chunks, strict=True))
+
+
+def chunk_keys(stored: str) -> list[bytes]:
+    """Where the chunks of a reference are; none for inline text."""
+    if not stored.startswith(_REFERENCE):
+        return []
+    name, _, count = stored[1:].partition(":")
+    return [keys.chunk(name, number) for number in range(int(count))]

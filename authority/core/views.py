@@ -1,0 +1,56 @@
+"""Runs, schedules and the namespace as a client sees them."""
+
+from authority.clock.gate import Now, gate
+from authority.core import records
+from authority.core.model import Run, Schedule
+from authority.core.state import State
+from worker_sdk import codes
+from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.wire import types_pb2 as types
+
+_SHOWN = 1000
+
+
+def run_message(run: Run, now: Now) -> types.Run:
+    message = records.progress(run)
+    message.MergeFrom(
+        types.Run(
+            schedule_id=run.definition.schedule_id,
+            schedule_version=run.definition.version,
+            expires_at_us=records.optional_us(run.expires_at),
+            start_by_us=records.optional_us(run.start_by),
+            verdict=codes.VERDICTS.number(gate(now, run.not_before, run.deadline)),
+            fence_key=run.fence_key,
+        )
+    )
+    message.definition.MergeFromString(run.definition.encoded)
+    return message
+
+
+def schedule_message(schedule: Schedule, state: State | None) -> types.Schedule:
+    message = types.Schedule(
+        id=schedule.id,
+        version=schedule.definition.version,
+        state=codes.SCHEDULE_STATES.number(schedule.state),
+        run_id=schedule.run_id,
+        next_at_us=records.optional_us(state.next_at(schedule) or None) if state else None,
+    )
+    message.definition.MergeFromString(schedule.definition.encoded)
+    return message
+
+
+def status(state: State) -> api.Status:
+    workers = [
+        api.WorkerStatus(
+            id=worker, actions=session.handlers, slots=session.slots, running=len(state.load.get(worker, ()))
+        )
+        for worker, session in list(state.sessions.items())[:_SHOWN]
+    ]
+    return api.Status(
+        workers=workers,
+        schedules=state.schedules.by_state(),
+        runs=state.runs.by_state(),
+        backlog=len(state.queues.places),
+        counts=state.counts,
+        set_aside=[f"{key.decode(errors='replace')}: {why}" for key, why in state.set_aside.items()][:_SHOWN],
+    )

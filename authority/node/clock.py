@@ -1,0 +1,120 @@
+"""This node's clock: it samples its sources, and says what it knows."""
+
+import asyncio
+from collections.abc import Callable
+
+import structlog
+
+from authority.clock import system
+from authority.clock.bound import Reading
+from authority.clock.gate import Now
+from authority.clock.sources import Source
+from authority.clock.trust import ROUNDS_TO_TRUST, Budget, Leap, Trust
+from authority.clock.units import Mono, Utc
+from authority.store.wire import records_pb2 as stored
+from worker_sdk.errors import ClockUncertain
+from worker_sdk.wire import authority_pb2 as api
+
+log = structlog.get_logger()
+
+_WATCH_S = 0.2
+_UNVERIFIED = "unverified: it follows this host's clock, and can only catch steps"
+
+
+class Clock:
+    def __init__(self, source: Source, budget: Budget, read: Callable[[], Reading] = system.read) -> None:
+        self._source = source
+        self._read = read
+        self._trust = Trust(source.kind, source.names, budget)
+        self._rounds = 0
+        self._was_trusted: bool | None = None
+        self.watchers: list[Callable[[], None]] = []
+        """Called when trust comes or goes, and after every round."""
+
+    def mono(self) -> Mono:
+        return self._read().mono
+
+    def now(self) -> Now:
+        now = self._trust.judge(self._read())
+        trusted = now.trusted is not None
+        # A normal start is not news.
+        if trusted != self._was_trusted and not self.is_starting:
+            self._was_trusted = trusted
+            if trusted:
+                log.info("clock_trusted", source=now.source, offset_ms=now.offset_us / 1000)
+            else:
+                log.warning("clock_uncertain", reason=now.reason)
+            self._notify()
+        return now
+
+    @property
+    def is_starting(self) -> bool:
+        """It has never been trusted, but every round so far has agreed."""
+        return self._was_trusted is None and self._rounds == self._trust.rounds < ROUNDS_TO_TRUST
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._watch())
+            while True:
+                await self.sample()
+                await asyncio.sleep(self._source.pause_s(settling=0 < self._trust.rounds < ROUNDS_TO_TRUST))
+
+    async def _watch(self) -> None:
+        """Decisions judge the clock for themselves. This is so that an idle node notices too."""
+        while True:
+            await asyncio.sleep(_WATCH_S)
+            self.now()
+
+    async def sample(self) -> None:
+        answers = await self._source.ask()
+        for name, answer in answers.items():
+            if isinstance(answer, str) and answer != self._trust.problems[name]:
+                log.warning("time_source_failed", source=name, why=answer)
+        self._trust.observe(answers, self._read())
+        self._rounds += 1
+        self.now()
+        self._notify()
+
+    def _notify(self) -> None:
+        for watcher in self.watchers:
+            watcher()
+
+    def accept(self) -> None:
+        if not self._trust.accept(self._read()):
+            raise ClockUncertain(f"there is no time to accept: {self.now().reason}")
+        log.warning("clock_accepted")
+
+    def restore_from(self, head: stored.Head) -> None:
+        now, leap = self._read(), None
+        if head.HasField("leap"):
+            leap = Leap(Utc(head.leap.expected_us), now.mono, head.leap.size_us, restored=True)
+        self._trust.restore(Utc(head.clock_mark_us), leap, now)
+
+    def store_in(self, head: stored.Head, now: Now) -> None:
+        head.clock_mark_us, head.uncertain = int(self._trust.mark), now.trusted is None
+        head.ClearField("leap")
+        if leap := self._trust.leap:
+            head.leap.expected_us, head.leap.size_us = int(leap.expected_at(now.mono)), leap.size_us
+
+    def message(self) -> api.Clock:
+        now, reading, trust = self.now(), self._read(), self._trust
+        bound = trust.bound(reading)
+        message = api.Clock(
+            trusted=now.trusted is not None,
+            reason=now.reason or (_UNVERIFIED if trust.kind == "host" else ""),
+            kind=trust.kind,
+            skew_budget_us=trust.budget.skew_us,
+            latched=bool(trust.latch(bound)),
+        )
+        if bound is not None:
+            message.offset_us = reading.wall - bound.middle
+            message.earliest_us, message.latest_us = int(bound.earliest), int(bound.latest)
+        for name, problem in trust.problems.items():
+            source = message.sources.add(name=name, problem=problem)
+            if sample := trust.samples.get(name):
+                own = sample.at(reading)
+                source.offset_us, source.error_us = reading.wall - own.middle, own.latest - own.middle
+                source.age_us = reading.mono - sample.taken.mono
+                if not problem and bound is not None and own.gap_us(bound):
+                    source.problem = "it disagrees with the others"
+        return message

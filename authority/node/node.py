@@ -1,0 +1,76 @@
+"""One authority process: a clock, a store, and a seat for each namespace that it serves."""
+
+import asyncio
+from collections.abc import Sequence
+
+from authority.node.clock import Clock
+from authority.node.seat import Identity, NotLeader, Seat
+from authority.store.contract import Store, StoreError
+from worker_sdk.codes import check_namespace
+from worker_sdk.errors import LimitExceeded
+
+MAX_NAMESPACES = 64
+_DISCOVER_S = 2.0
+
+
+class Node:
+    def __init__(self, store: Store, clock: Clock, identity: Identity, namespaces: Sequence[str] = ()) -> None:
+        """With no `namespaces`, it serves whichever are asked for."""
+        self.store = store
+        self.clock = clock
+        self.seats: dict[str, Seat] = {}
+        self._identity = identity
+        self._only = [check_namespace(name) for name in namespaces]
+        self._group: asyncio.TaskGroup | None = None
+        self._stopping = asyncio.Event()
+
+    def seat(self, namespace: str) -> Seat:
+        if (seat := self.seats.get(namespace)) is not None:
+            return seat
+        check_namespace(namespace)
+        if self._only and namespace not in self._only:
+            raise NotLeader(f"this node does not serve the namespace {namespace!r}")
+        if self._group is None or self._stopping.is_set():
+            raise NotLeader("this node is starting or stopping")
+        if len(self.seats) >= MAX_NAMESPACES:
+            raise LimitExceeded(f"this node already serves {MAX_NAMESPACES} namespaces")
+        seat = self.seats[namespace] = Seat(self.store, namespace, self.clock, self._identity)
+        self.clock.watchers.append(seat.wake)
+        self._group.create_task(seat.run())
+        return seat
+
+    @property
+    def problem(self) -> str:
+        """Why it can neither lead nor stand by; empty if it can."""
+        if self._stopping.is_set():
+            return "stopping"
+        seats = self.seats.values()
+        starting = not seats or not any(seat.head.format for seat in seats)
+        return next((seat.store_problem for seat in seats if seat.store_problem), "starting" if starting else "")
+
+    async def run(self) -> None:
+        """Until `stop`; then it resigns wherever it leads, so that a standby need not wait."""
+        async with asyncio.TaskGroup() as self._group:
+            for namespace in self._only or ["default"]:
+                self.seat(namespace)
+            helpers = [self._group.create_task(self.clock.run())]
+            if not self._only:
+                helpers.append(self._group.create_task(self._discover()))
+            await self._stopping.wait()
+            for seat in self.seats.values():
+                seat.stop()
+            for helper in helpers:
+                helper.cancel()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def _discover(self) -> None:
+        """Stand by for the namespaces that other nodes, or earlier lives of this one, have made."""
+        while True:
+            try:
+                for namespace in await self.store.namespaces():
+                    self.seat(namespace)
+            except (StoreError, LimitExceeded, NotLeader):
+                pass  # The seats report a store that is down, and callers a node that is full.
+            await asyncio.sleep(_DISCOVER_S)
