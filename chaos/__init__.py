@@ -1,0 +1,1 @@
+"""Faults and demonstrations, which see the product only as a user does."""

@@ -1,0 +1,33 @@
+"""The worker that the demo and the tests run. A payload can ask it to misbehave on its first attempt."""
+
+import os
+import signal
+
+from chaos.clock import block
+from chaos.provider import post
+from worker_sdk import EffectRefused, Permit, SyncRun, Worker
+
+NAME = os.environ.get("CHAOS_WORKER", "worker")
+worker = Worker(name=NAME, lease_ttl=float(os.environ.get("CHAOS_LEASE_TTL", "15")))
+
+
+def note(kind: str, run: SyncRun, detail: str = "") -> None:
+    post(os.environ["CHAOS_PROVIDER"], kind=kind, run_id=run.id, token=run.token, worker=NAME, detail=detail)
+
+
+@worker.handler("send")
+def send(run: SyncRun) -> None:
+    faults = run.payload if run.payload and run.attempt == 1 else {}
+
+    def mail(permit: Permit) -> None:
+        note("call", run, permit.idempotency_key)
+
+    note("started", run)
+    if faults.get("freeze"):
+        signal.raise_signal(signal.SIGSTOP)
+    block(faults.get("dawdle_s", 0))
+    try:
+        run.effect("email", mail)
+    except EffectRefused as refusal:
+        note("refused", run, type(refusal).__name__)
+        raise

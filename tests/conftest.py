@@ -1,0 +1,62 @@
+import secrets
+
+import pytest
+from hypothesis import settings
+
+from chaos.etcd import Etcd
+from chaos.stage import Stage
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--peers", action="store_true", help="also run tests/peers, which needs programs that CI installs")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "peers" and not config.getoption("--peers")) or None
+
+
+@pytest.fixture(scope="session")
+def etcd(tmp_path_factory):
+    server = Etcd(tmp_path_factory.mktemp("etcd"))
+    try:
+        server.wait_ready()
+        yield server
+    finally:
+        server.close()
+
+
+@pytest.fixture(params=["sqlite", "etcd"])
+def store_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:{tmp_path / 'store.db'}"
+    return request.getfixturevalue("etcd").url(secrets.token_hex(4))
+
+
+async def _staged(folder, store=None):
+    async with Stage(folder, store) as stage:
+        yield stage
+    for authority in stage.authorities:
+        assert "Traceback" not in authority.output()
+
+
+@pytest.fixture
+async def stage(tmp_path):
+    """On SQLite."""
+    async for stage in _staged(tmp_path):
+        yield stage
+
+
+@pytest.fixture
+async def either(tmp_path, store_url):
+    """A stage on each store in turn."""
+    async for stage in _staged(tmp_path, store_url):
+        yield stage
+
+
+@pytest.fixture
+async def client(stage):
+    await stage.authority()
+    return stage.client()

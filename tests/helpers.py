@@ -1,0 +1,104 @@
+import asyncio
+import os
+import secrets
+import subprocess
+
+from chaos.clock import until
+from chaos.stage import CLOCKFENCE
+from worker_sdk._connection import Connection
+from worker_sdk.wire import types_pb2 as types
+from worker_sdk.wire import worker_pb2 as work
+
+
+def cli(*args, env=None, cwd=None):
+    clean = {key: value for key, value in os.environ.items() if not key.startswith("CLOCKFENCE_")}
+    done = subprocess.run(
+        [*CLOCKFENCE, *map(str, args)], capture_output=True, text=True, env=clean | (env or {}), cwd=cwd, timeout=100
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+async def reaches(client, run_id, state):
+    async def probe():
+        run = await client.get_run(run_id)
+        return run if run and run.state == state else None
+
+    return await until(probe, f"{run_id} to be {state}")
+
+
+async def connected(client, workers=1):
+    async def probe():
+        return len((await client.status()).workers) >= workers
+
+    await until(probe, "workers to connect")
+
+
+async def listed(items):
+    return [item async for item in items]
+
+
+class WireWorker:
+    """A worker written from the protos alone, with none of the SDK's own checks."""
+
+    def __init__(self, address, action="send", ttl_s=15, secret=None, token=None, tls=False):
+        self._connection = Connection(address, "default", token, tls)
+        self._hello = work.Hello(
+            name="wire",
+            secret=secret or secrets.token_hex(16),
+            lease_ttl_us=int(ttl_s * 1e6),
+            handlers=[work.Handler(action=action)],
+        )
+        self._deliveries = asyncio.Queue()
+        self._replies = asyncio.Queue()
+        self._renewals = asyncio.Queue()
+        self._ids = iter(range(1, 10**6))
+
+    async def __aenter__(self):
+        self._stream = self._connection.stream()
+        self._reader = asyncio.create_task(self._read())
+        return self
+
+    async def __aexit__(self, *exc_info):
+        self._reader.cancel()
+        self._stream.close()
+        await self._connection.close()
+
+    async def _read(self):
+        async for frame in self._stream:
+            for queue, items in (
+                (self._deliveries, frame.deliveries),
+                (self._replies, frame.replies),
+                (self._renewals, frame.renewals),
+            ):
+                for item in items:
+                    queue.put_nowait(item)
+
+    async def beat(self, *leases, slots=1):
+        hello, self._hello = self._hello, None
+        heartbeat = work.Heartbeat(sequence=next(self._ids), slots=slots, leases=leases)
+        await self._stream.send(work.WorkerFrame(hello=hello, heartbeat=heartbeat))
+        return list((await self._renewals.get()).leases)
+
+    async def claim(self):
+        await self.beat()
+        lease = (await self._deliveries.get()).lease
+        await self.beat(lease, slots=0)
+        return lease
+
+    async def ask(self, lease, id=None, **kind):
+        await self._stream.send(
+            work.WorkerFrame(requests=[work.Request(id=id or next(self._ids), lease=lease, **kind)])
+        )
+        return await self._replies.get()
+
+    async def begin(self, lease, name="email", id=None, **options):
+        return await self.ask(lease, id, begin_effect=work.BeginEffect(name=name, **options))
+
+    async def report(self, lease, begun, outcome=types.OUTCOME_PERFORMED, name="email", **fields):
+        return await self.ask(
+            lease, report_effect=work.ReportEffect(name=name, begin_id=begun.id, outcome=outcome, **fields)
+        )
+
+    async def succeed(self, lease):
+        return await self.ask(lease, finish=work.Finish(ending=work.Finish.ENDING_SUCCEEDED))
