@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from chaos.etcd import Etcd
 from chaos.stage import Stage
+from worker_sdk import Worker
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -60,3 +61,27 @@ async def either(tmp_path, store_url):
 async def client(stage):
     await stage.authority()
     return stage.client()
+
+
+@pytest.fixture
+def kit(clockfence):
+    return clockfence
+
+
+@pytest.fixture
+def hire(kit):
+    """Adds a worker for "job", which does `body` and returns the list of the runs that it is given."""
+
+    def hire(body=None, concurrency=32, **limits):
+        worker, seen = Worker(concurrency=concurrency), []
+
+        @worker.handler("job", **limits)
+        async def job(run):
+            run.started_at = kit.now
+            seen.append(run)
+            return body and await body(run)
+
+        kit.add_worker(worker)
+        return seen
+
+    return hire

@@ -2,6 +2,7 @@ import asyncio
 import os
 import secrets
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 from chaos.clock import until
 from chaos.stage import CLOCKFENCE
@@ -102,3 +103,23 @@ class WireWorker:
 
     async def succeed(self, lease):
         return await self.ask(lease, finish=work.Finish(ending=work.Finish.ENDING_SUCCEEDED))
+
+
+START = datetime(2027, 1, 4, tzinfo=UTC)
+"""When a kit begins."""
+
+
+def at(seconds):
+    return START + timedelta(seconds=seconds)
+
+
+def seconds(moment):
+    return (moment - START).total_seconds()
+
+
+def history(kit, **filters):
+    """(state, first, last) of each run, in seconds from the start."""
+    runs = sorted(kit.client.get_runs(**filters), key=lambda run: run.scheduled_at)
+    return [
+        (r.state, seconds(r.coalesced.first if r.coalesced else r.scheduled_at), seconds(r.scheduled_at)) for r in runs
+    ]

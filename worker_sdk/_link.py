@@ -75,6 +75,11 @@ class Link:
         for asked in self._asked.values():
             asked.future.cancel()
 
+    @property
+    def is_caught_up(self) -> bool:
+        """Everything that it has to say has been answered."""
+        return self.connected and not (self._asked or self._beat_due) and self._answered == self._sequence
+
     def beat(self) -> None:
         """Send a heartbeat now."""
         self._beat_due = True

@@ -184,7 +184,7 @@ class Client:
         async with asyncio.timeout(None if timeout is None else duration_us(timeout, "timeout") / 1e6):
             while True:
                 run = RunRecord.of((await self.calls.call("WaitRun", request, api.RunResult, hold_s=_WAIT_HOLD_S)).run)
-                if run.state.finished or run.state == "IN_DOUBT":
+                if run.state.at_rest:
                     return run
 
     async def cancel_run(self, id: str) -> bool:

@@ -36,6 +36,11 @@ class RunState(StrEnum):
     def finished(self) -> bool:
         return self not in ("READY", "RUNNING", "WAITING", "IN_DOUBT")
 
+    @property
+    def at_rest(self) -> bool:
+        """Nothing more happens by itself."""
+        return self.finished or self == "IN_DOUBT"
+
 
 class Verdict(StrEnum):
     CLOCK_UNCERTAIN = "CLOCK_UNCERTAIN"

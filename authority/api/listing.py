@@ -71,6 +71,7 @@ async def list_schedules(leader: Leader, request: api.ListSchedulesRequest) -> a
         state=state or "",
         type=codes.SCHEDULE_TYPES.member(request.type) if request.type else "",
         labels=dict(request.labels),
+        applied_from=request.applied_from,
         start_us=request.start_us if request.HasField("start_us") else None,
         end_us=request.end_us if request.HasField("end_us") else None,
     )

@@ -17,7 +17,6 @@ from authority.node.leader import Leader
 from authority.node.node import Node
 from authority.node.seat import Seat
 from worker_sdk import codes
-from worker_sdk.enums import RunState
 from worker_sdk.errors import ClockfenceError, Unavailable
 from worker_sdk.wire import authority_pb2 as api
 
@@ -25,7 +24,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result", api.ScheduleResult, api.RunResult, api.LeaseResult)
 
 _MAX_HOLD_US = 30 * SECOND_US
-_RESTING = [codes.RUN_STATES.number(state) for state in RunState if state.finished or state is RunState.IN_DOUBT]
 
 
 class AuthorityService:
@@ -123,7 +121,7 @@ class AuthorityService:
         leader, get = await seat.lead(), partial(Batch.run, id=_id(request.id))
         with leader.listening(Kind.RUN, request.id) as signal:
             result = await _run_after(leader, get)
-            if result.run.state in _RESTING:
+            if codes.RUN_STATES.member(result.run.state).at_rest:
                 return result
             await _hold(signal, request.hold_us)
         return await _run_after(leader, get)

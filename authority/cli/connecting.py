@@ -3,8 +3,9 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
@@ -12,7 +13,10 @@ from authority.cli import output
 from authority.cli.parsing import seconds
 from worker_sdk import Client
 
+T = TypeVar("T")
+
 _PANEL = "Connection"
+_SCREENFUL = 100
 
 AddressOption = Annotated[
     str | None,
@@ -25,6 +29,10 @@ AddressOption = Annotated[
 NamespaceOption = Annotated[
     str | None, Option(metavar="NAME", help="Default: $CLOCKFENCE_NAMESPACE, or default.", rich_help_panel=_PANEL)
 ]
+LabelOption = Annotated[list[str] | None, Option("--label", metavar="NAME=VALUE", help="Repeatable.")]
+ActionOption = Annotated[str | None, Option(metavar="NAME", help="Only this action.")]
+LimitOption = Annotated[int | None, Option(min=1, metavar="N", help="Default: 100 on a terminal, else all.")]
+DryRunOption = Annotated[bool, Option("--dry-run", help="Show what would change, and change nothing.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 _Patience = Annotated[str, Option(metavar="DURATION", help="How long to look for a leader.", rich_help_panel=_PANEL)]
 
@@ -56,3 +64,15 @@ def client_command(command: Callable[..., Awaitable[output.Answer]]) -> Callable
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+async def first(items: AsyncIterator[T], limit: int | None) -> list[T]:
+    """Says so if there are more."""
+    limit = limit or (_SCREENFUL if sys.stdout.isatty() else None)
+    taken: list[T] = []
+    async for item in items:
+        if len(taken) == limit:
+            print(f"These are the first {limit:,}. Raise --limit for more.", file=sys.stderr)
+            break
+        taken.append(item)
+    return taken

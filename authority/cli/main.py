@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from authority.cli import output, serve, status
+from authority.cli import output, runs, schedules, serve, status, upcoming
 from authority.store.contract import StoreError
 from worker_sdk.errors import ClockfenceError, InvalidRequest
 
@@ -39,6 +39,9 @@ app.command("dev", help="Run an authority for development: SQLite in ./.clockfen
 )
 app.command()(serve.worker)
 app.command()(status.status)
+app.command("next")(upcoming.next_times)
+app.add_typer(schedules.app, name="schedule")
+app.add_typer(runs.app, name="run")
 app.add_typer(status.clock_app, name="clock")
 
 

@@ -70,6 +70,23 @@ def counted(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name.lower().replace('_', ' ')}" for name, count in counts.items()) or "none"
 
 
+def compact(value: object, width: int = 200) -> str | None:
+    """JSON on one line, cut short."""
+    text = json.dumps(value, ensure_ascii=False)
+    return None if value is None else text if len(text) <= width else f"{text[:width]}..."
+
+
+def duration(seconds: float | None) -> str | None:
+    """Exactly, and as it could be typed."""
+    if seconds is None:
+        return None
+    text, rest = "", round(seconds, 6)
+    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
+        count, rest = divmod(rest, size)
+        text += f"{count:.0f}{unit}" if count else ""
+    return f"{text}{round(rest, 6):g}s" if rest or not text else text
+
+
 def milliseconds(seconds: float | None, sign: str = "+") -> str | None:
     return None if seconds is None else f"{seconds * 1000:{sign},.1f} ms"
 

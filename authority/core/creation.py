@@ -40,7 +40,9 @@ def create(batch: Batch, wanted: Creation) -> Created:
             raise Conflict(
                 f"the schedule {old.id!r} exists with another {', '.join(differences)}. Use replace to change it"
             )
-        if not (differences and wanted.replace):
+        # Replacing a one-time schedule could run it again, so a file adopts only recurring ones.
+        adopted = definition.recurs and definition.applied_from not in ("", old.definition.applied_from)
+        if not (wanted.replace and (differences or adopted)):
             if old.state is not ScheduleState.CANCELLED:
                 batch.count("duplicate_request")
                 return Created(old, changed=False, created=False)

@@ -69,6 +69,7 @@ class Definition(NamedTuple):
     action: str
     key: str
     labels: tuple[tuple[str, str], ...]
+    applied_from: str
     type: ScheduleType
     policy: Policy
     payload_digest: bytes
@@ -83,6 +84,7 @@ class Definition(NamedTuple):
             sys.intern(message.action),
             message.key,
             tuple(sorted(message.labels.items())) if message.labels else (),
+            message.applied_from,
             codes.schedule_type(message),
             _policy(message.policy.SerializeToString()),
             payload_digest,

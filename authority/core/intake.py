@@ -57,7 +57,7 @@ def _check_names(message: types.Definition, schedule_id: str) -> None:
     limits.check_name(message.action, "action")
     if message.task_id == schedule_id:
         message.task_id = ""
-    for what, name in (("task_id", message.task_id), ("key", message.key)):
+    for what, name in (("task_id", message.task_id), ("key", message.key), ("the file's name", message.applied_from)):
         if name:
             limits.check_name(name, what)
     limits.check_count(len(message.labels), limits.LABELS, "labels")

@@ -8,7 +8,6 @@ from authority.clock.units import Mono, Utc, stamp
 from authority.core.definition import Definition, Retry
 from authority.core.moves import MOVES, IllegalMove
 from authority.timetable.boundaries import Span, Timetable
-from authority.timetable.zones import TZ_VERSION
 from worker_sdk.enums import RunState, ScheduleState
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
@@ -104,7 +103,7 @@ class Run(Called):
     scheduled_at: Utc
     not_before: Utc
     span: Span | None = None
-    tz_version: str = TZ_VERSION
+    tz_version: str = ""
     state: RunState = RunState.READY
     attempt: int = 0
     attempts_forgiven: int = 0

@@ -28,6 +28,7 @@ class Query:
     type: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     schedule_id: str = ""  # Or a task id.
+    applied_from: str = ""
     start_us: int | None = None
     end_us: int | None = None
 
@@ -36,6 +37,7 @@ class Query:
         return (
             self._admits(Shelf(definition.action, item.state, definition.type))
             and all(label in definition.labels for label in self.labels.items())
+            and self.applied_from in ("", definition.applied_from)
             and (not self.schedule_id or self._is_of(definition, item))
         )
 
@@ -56,7 +58,8 @@ class Query:
 
     def live_terms(self, catalog: Catalog[T]) -> list[str]:
         shelves = [shelf for shelf in catalog.shelves if self._admits(shelf)]
-        choices = [(catalog.count(tag), [tag]) for tag in self._tags()]
+        applied: list[str] = [term("applied", self.applied_from)] if self.applied_from else []
+        choices = [(catalog.count(tag), [tag]) for tag in (*self._tags(), *applied)]
         choices.append((sum(catalog.shelves[shelf] for shelf in shelves), [shelve(*s)[1] for s in shelves]))
         return min(choices)[1]
 

@@ -9,13 +9,14 @@ from authority.core.keys import Kind
 from authority.core.model import Run
 from authority.core.queues import Place
 from authority.core.state import State
+from authority.timetable.zones import TZ_VERSION
 from worker_sdk.enums import Overlap, RunState, ScheduleState
 from worker_sdk.wire import types_pb2 as types
 
 
 def new(batch: Batch, id: str, definition: Definition, at: Utc | None) -> Run:
     """A run that is due at a time, or else at once. It is not saved yet."""
-    run = Run(id, definition, batch.state.next_accepted(), Utc(0), Utc(0))
+    run = Run(id, definition, batch.state.next_accepted(), Utc(0), Utc(0), tz_version=TZ_VERSION)
     date(batch, run, at)
     return run
 

@@ -34,6 +34,7 @@ class State:
     lapses: Agenda[Mono, Run | NamedLease] = field(default_factory=Agenda)
     vacant: dict[NamedLease, None] = field(default_factory=dict)
     rate_opens_at: Utc | None = None
+    more: bool = False  # The last batch was too full to dispatch all that it could have.
 
     # Who does it.
     sessions: dict[str, Session] = field(default_factory=dict)  # By worker.
@@ -60,7 +61,9 @@ class State:
     def list_schedule(self, schedule: Schedule) -> None:
         definition = schedule.definition
         shelf = (definition.action, schedule.state, definition.type)
-        terms = (work_term(definition), *label_terms(definition))
+        terms = [work_term(definition), *label_terms(definition)]
+        if definition.applied_from:
+            terms.append(term("applied", definition.applied_from))
         self.schedules.put(schedule.id, schedule, int(self.next_at(schedule) or 0), shelf, terms)
 
     def list_run(self, run: Run) -> None:

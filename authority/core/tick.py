@@ -2,7 +2,6 @@
 
 from itertools import islice
 
-from authority.clock.bound import drift_us
 from authority.clock.gate import Now
 from authority.core import attempts, cursors, leases, runs
 from authority.core.batch import Batch
@@ -25,6 +24,8 @@ def tick(batch: Batch, *, lapse: bool = True) -> None:
     leases.grant_vacant(batch)
     _fire_timers(batch)
     dispatch(batch)
+
+    state.more = batch.fullness >= _SHARE
 
     trusted = batch.now.trusted is not None
     told = state.sessions.values() if trusted != state.told_trusted else list(batch.frames)
@@ -52,15 +53,13 @@ def _fire_timers(batch: Batch) -> None:
             cursors.wake(batch, work)
 
 
-def idle_us(state: State, now: Now) -> int | None:
-    """How long until a tick would find something to do, if nothing is asked meanwhile."""
-    waits_us = [0] if state.vacant else []
+def waits_us(state: State, now: Now) -> list[int]:
+    """How long until each next thing that a tick would do, if nothing is asked meanwhile."""
+    waits = [0] if state.vacant else []
     if lapse := state.lapses.first():
-        waits_us.append(lapse[0] - now.mono)
+        waits.append(lapse[0] - now.mono)
     if now.trusted is not None:
-        timer = state.timers.first()
-        for at in (timer[0] if timer else None, state.rate_opens_at, now.mark if state.undated else None):
-            if at is not None:
-                wait_us = at - now.trusted.earliest
-                waits_us.append(wait_us + drift_us(wait_us))  # `earliest` runs slow by the drift.
-    return max(0, min(waits_us)) if waits_us else None
+        timer, earliest = state.timers.first(), now.trusted.earliest
+        times = (timer[0] if timer else None, state.rate_opens_at, earliest if state.undated or state.more else None)
+        waits += [at - earliest for at in times if at is not None]
+    return waits

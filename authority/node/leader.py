@@ -12,13 +12,14 @@ from typing import Any, Protocol, TypeVar
 
 import structlog
 
+from authority.clock.bound import drift_us
 from authority.clock.units import MILLISECOND_US, SECOND_US, Mono
 from authority.core import attempts, keys, recovery
 from authority.core.batch import Batch, BatchFull, NotRead
 from authority.core.keys import Kind
 from authority.core.model import Session
 from authority.core.state import State
-from authority.core.tick import idle_us, tick
+from authority.core.tick import tick, waits_us
 from authority.node.clock import Clock
 from authority.node.inbox import Command, Inbox, Job
 from authority.node.journal import Journal
@@ -58,7 +59,7 @@ class Leader:
         self._deciding: list[Job] = []
         self._committed_at = self._expected_at = clock.mono()
         self._lapse_at: Mono | None = None
-        self._resigning = False
+        self._resigning = self._resting = False
         self._ended: Unavailable | None = None
 
     # Asking.
@@ -250,12 +251,23 @@ class Leader:
 
     async def _idle(self) -> None:
         now = self.clock.now()
-        wait_us, work_us = self._committed_at + _PULSE_US - now.mono, idle_us(self.state, now)
-        if work_us is not None:
-            # A lapse that is being put off is due all the while.
-            wait_us = min(wait_us, work_us if self._lapse_at is None else max(work_us, 5 * MILLISECOND_US))
+        wait_us = min([self._committed_at + _PULSE_US - now.mono, *waits_us(self.state, now)])
+        if self._lapse_at is not None:
+            wait_us = max(wait_us, 5 * MILLISECOND_US)  # A lapse that is being put off is due all the while.
         if wait_us > 0:
-            self._expected_at += wait_us
-            alarm = asyncio.get_running_loop().call_later(wait_us / SECOND_US, self.wake)
-            await self._woken.wait()
-            alarm.cancel()
+            self.expect_pause(wait_us)
+            alarm = asyncio.get_running_loop().call_later((wait_us + drift_us(wait_us)) / SECOND_US, self.wake)
+            self._resting = True
+            try:
+                await self._woken.wait()
+            finally:
+                self._resting = False
+                alarm.cancel()
+
+    def expect_pause(self, us: int) -> None:
+        """That much time without a turn is no stall."""
+        self._expected_at += us
+
+    @property
+    def is_idle(self) -> bool:
+        return self._resting and not self._woken.is_set()

@@ -1,17 +1,29 @@
 import asyncio
+import secrets
 import sqlite3
 
 import pytest
 
 from authority.store.contract import MAX_BYTES, MAX_WRITES, NO_HEAD, StoreError
 from authority.store.url import open_store
+from authority.testing.memory import MemoryStore
 from chaos.processes import free_port
 from worker_sdk import ClockfenceError, InvalidRequest
 
 
+@pytest.fixture(params=["sqlite", "etcd", "memory"])
+def connect(request, tmp_path):
+    """Opens the same store each time. The one in memory is the test kit's."""
+    if request.param == "memory":
+        return lambda store=MemoryStore(): store  # noqa: B008
+    is_etcd = request.param == "etcd"
+    url = request.getfixturevalue("etcd").url(secrets.token_hex(4)) if is_etcd else f"sqlite:{tmp_path}/store.db"
+    return lambda: open_store(url)
+
+
 @pytest.fixture
-async def store(store_url):
-    store = open_store(store_url)
+async def store(connect):
+    store = connect()
     yield store
     await store.close()
 
@@ -36,8 +48,8 @@ async def test_a_commit_sent_twice_lands_once(store):
     assert await store.commit("n", 0, b"one", {b"a": b"1"}) == await store.commit("n", 0, b"one", {b"a": b"1"})
 
 
-async def test_of_rivals_exactly_one_wins(store, store_url):
-    rivals = [open_store(store_url) for _ in range(4)]
+async def test_of_rivals_exactly_one_wins(store, connect):
+    rivals = [connect() for _ in range(4)]
     heads = await asyncio.gather(*(r.commit("n", 0, b"%d" % n, {b"by": b"%d" % n}) for n, r in enumerate(rivals)))
     assert len(set(heads)) == 1
     assert await store.get("n", [b"by"]) == [heads[0].value]

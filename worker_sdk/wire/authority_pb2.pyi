@@ -82,7 +82,7 @@ class ChangeSchedulesRequest(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[ChangeSchedule, _Mapping]]] = ...) -> None: ...
 
 class ListSchedulesRequest(_message.Message):
-    __slots__ = ("type", "action", "labels", "state", "start_us", "end_us", "page")
+    __slots__ = ("type", "action", "labels", "state", "start_us", "end_us", "page", "applied_from")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -97,6 +97,7 @@ class ListSchedulesRequest(_message.Message):
     START_US_FIELD_NUMBER: _ClassVar[int]
     END_US_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
+    APPLIED_FROM_FIELD_NUMBER: _ClassVar[int]
     type: _types_pb2.ScheduleType
     action: str
     labels: _containers.ScalarMap[str, str]
@@ -104,7 +105,8 @@ class ListSchedulesRequest(_message.Message):
     start_us: int
     end_us: int
     page: bytes
-    def __init__(self, type: _Optional[_Union[_types_pb2.ScheduleType, str]] = ..., action: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[_types_pb2.ScheduleState, str]] = ..., start_us: _Optional[int] = ..., end_us: _Optional[int] = ..., page: _Optional[bytes] = ...) -> None: ...
+    applied_from: str
+    def __init__(self, type: _Optional[_Union[_types_pb2.ScheduleType, str]] = ..., action: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[_types_pb2.ScheduleState, str]] = ..., start_us: _Optional[int] = ..., end_us: _Optional[int] = ..., page: _Optional[bytes] = ..., applied_from: _Optional[str] = ...) -> None: ...
 
 class SchedulePage(_message.Message):
     __slots__ = ("items", "next_page")

@@ -1,0 +1,87 @@
+"""One of the user's workers in the kit, and the faults that can befall it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from authority.core.state import State
+from authority.node.leader import Leader
+from authority.testing.virtual import VirtualTime
+from authority.testing.wiring import Answer, LocalConnection, LocalStream
+from worker_sdk import Client, Worker
+from worker_sdk._crew import Crew
+from worker_sdk.wire import types_pb2 as types
+from worker_sdk.wire import worker_pb2 as work
+
+
+@dataclass
+class Faults:
+    working: bool = False  # Workers take nothing between the kit's calls, so a test can set its scene.
+    crash_after: list[str] = field(default_factory=list)
+    twice: bool = False
+    repeated: set[str] = field(default_factory=set)
+
+
+class Hand:
+    """One life of a worker's process."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        name: str,
+        time: VirtualTime,
+        answer: Answer,
+        leader: Callable[[], Awaitable[Leader]],
+        faults: Faults,
+    ) -> None:
+        self.worker, self.name, self._faults = worker, name, faults
+        self.dead = False
+        hello = worker.hello()
+        hello.name, self.ttl_us = name, hello.lease_ttl_us
+        connection = LocalConnection(time, answer, lambda: LocalStream(leader, self._outgoing, self._incoming))
+        self.crew = Crew(Client(connection), hello, worker.handlers, worker.concurrency)
+        self._serving = asyncio.create_task(self.crew.run())
+
+    def kill(self) -> None:
+        self.dead = True
+        self._serving.cancel()
+        self.crew.abandon()
+
+    def is_settled(self, state: State, clock_trusted: bool) -> bool:
+        """Has it heard all that the authority has said, and is each attempt waiting for the clock?"""
+        if self.dead:
+            return False
+        if self._serving.done():
+            self._serving.result()
+        held = [run for worker, runs in state.load.items() if self.owns(worker) for run in runs.values()]
+        return (
+            self.crew.link.is_caught_up
+            and {(run.id, run.token) for run in held} == set(self.crew.attempts)
+            and all(run.lease and run.lease.held_by_clock and not clock_trusted for run in held)
+        )
+
+    def owns(self, worker: str) -> bool:
+        return worker.rpartition("/")[0] == self.name
+
+    def _outgoing(self, frame: work.WorkerFrame) -> None:
+        faults = self._faults
+        if frame.HasField("heartbeat") and not faults.working:
+            frame.heartbeat.slots = 0
+        for request in frame.requests:
+            report, run_id = request.report_effect, request.lease.run_id
+            if (
+                report.outcome == types.OUTCOME_PERFORMED
+                and not report.reconciled
+                and report.name in faults.crash_after
+            ):
+                faults.crash_after.remove(report.name)
+                self.kill()
+            if faults.twice and request.finish.ending == work.Finish.ENDING_SUCCEEDED and run_id not in faults.repeated:
+                faults.repeated.add(run_id)
+                request.finish.ending = work.Finish.ENDING_HANDED_BACK
+        if self.dead:
+            frame.ClearField("requests")
+
+    def _incoming(self, frame: work.AuthorityFrame) -> None:
+        if self._faults.twice:
+            frame.deliveries.extend(list(frame.deliveries))

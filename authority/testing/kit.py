@@ -1,0 +1,135 @@
+"""What a test holds."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from datetime import UTC, datetime
+from typing import Any, Self, TypeVar
+
+import structlog
+from google.protobuf.message import Message
+
+from authority.clock.units import DAY_US, Utc, to_datetime
+from authority.testing.wiring import LocalConnection
+from authority.testing.world import World
+from worker_sdk import Client, InvalidRequest, SyncClient, Worker
+from worker_sdk._threads import block_on
+from worker_sdk.codes import RUN_STATES
+from worker_sdk.values import Duration, duration_us, instant_us
+from worker_sdk.wire import authority_pb2 as api
+
+T = TypeVar("T")
+
+
+class Kit:
+    """Every call blocks, in an async test too: handlers run on the kit's own loop.
+
+    Time moves only in `advance`, `advance_to` and `restart`. Handlers take no virtual time.
+    """
+
+    def __init__(self, start: datetime = datetime(2027, 1, 4, tzinfo=UTC)) -> None:
+        if not structlog.is_configured():
+            _log_through_logging()
+        self.world = World(Utc(instant_us(start, "start")))
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="clockfence-kit", daemon=True)
+        self._thread.start()
+        self._do(self.world.start_authority())
+        self.client = SyncClient.around(Client(LocalConnection(self.world.time, self._answer)), self._loop)
+        """Its `wait` runs what is due, and raises if the run would need time to pass."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._do(self.world.close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self.world.time.true)
+
+    def add_worker(self, worker: Worker) -> Worker:
+        """Serve its handlers, which must be registered by now. Its address is ignored."""
+        self._on_loop(lambda: self.world.hire(worker))
+        return worker
+
+    def run_until_idle(self) -> None:
+        """Do all that is due now. Backoffs and sleeps need `advance`."""
+        self.advance(0)
+
+    def advance(self, duration: Duration) -> None:
+        """Let time pass, and do each thing at the moment that it falls due."""
+        self._do(self.world.work(self.world.time.true + duration_us(duration, "the duration")))
+
+    def advance_to(self, moment: datetime) -> None:
+        self.advance(moment - self.now)
+
+    def deliver_twice(self) -> None:
+        """From now on each run is delivered twice at once, and once more after its handler has returned."""
+        self.world.faults.twice = True
+
+    def crash(self, after_effect: str | None = None) -> None:
+        """Kill a worker once that effect's function has returned, before the report; or else all, now.
+
+        Another takes its place, and its leases lapse without waiting for their TTL.
+        """
+        if after_effect is None:
+            self._on_loop(self.world.kill_workers)
+        else:
+            self.world.faults.crash_after.append(after_effect)
+
+    @contextlib.contextmanager
+    def clock_uncertain(self) -> Iterator[None]:
+        """Inside this block, the authority's wall clock is a day wrong."""
+        self.world.time.wall_offset_us += DAY_US
+        try:
+            yield
+        finally:
+            self.world.time.wall_offset_us -= DAY_US
+
+    def restart(self, down_for: Duration = 0) -> None:
+        """Kill the authority, and start another on the same store."""
+        down_us = duration_us(down_for, "down_for")
+        self._do(self.world.kill_authority())
+        self.world.time.true += down_us
+        self._do(self.world.start_authority())
+
+    async def _answer(self, method: str, request: Message) -> Message:
+        if not isinstance(request, api.WaitRunRequest):
+            return await self.world.answer(method, request)
+        await self.world.work(self.world.time.true)
+        request.hold_us = 0
+        answer = await self.world.answer(method, request)
+        assert isinstance(answer, api.RunResult)
+        if not RUN_STATES.member(answer.run.state).at_rest:
+            story = await self.world.answer("Explain", api.ExplainRequest(id=request.id))
+            assert isinstance(story, api.ExplainResponse)
+            raise InvalidRequest(f"the wait for {request.id!r} would never end, as time stands still. {story.why}")
+        return answer
+
+    def _do(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return block_on(self._loop, coroutine)
+
+    def _on_loop(self, fn: Callable[[], object]) -> None:
+        async def call() -> None:
+            fn()
+
+        self._do(call())
+
+
+def _log_through_logging() -> None:
+    """So that pytest captures the authority's log, and shows it with a failure."""
+    structlog.configure(
+        processors=[
+            structlog.stdlib.filter_by_level,
+            structlog.processors.format_exc_info,
+            structlog.processors.KeyValueRenderer(key_order=["event"]),
+        ],
+        logger_factory=lambda *_: logging.getLogger("clockfence.authority"),
+        wrapper_class=structlog.stdlib.BoundLogger,
+    )

@@ -1,0 +1,127 @@
+"""The authority and the workers of a kit, on their event loop."""
+
+import asyncio
+import itertools
+
+from google.protobuf.message import Message
+
+from authority.api.service import AuthorityService
+from authority.clock.trust import ROUNDS_TO_TRUST, Budget
+from authority.clock.units import DAY_US, SECOND_US, Utc
+from authority.core import tick
+from authority.node.clock import Clock
+from authority.node.leader import Leader
+from authority.node.node import Node
+from authority.node.seat import Identity, Seat
+from authority.testing.hand import Faults, Hand
+from authority.testing.memory import MemoryStore
+from authority.testing.virtual import VirtualTime
+from worker_sdk import Worker
+from worker_sdk.errors import ClockfenceError
+
+_BUDGET = Budget(skew_us=SECOND_US // 2, sample_age_us=100_000 * DAY_US)
+_SPINS = 40  # After this many turns of the loop, what is awaited is a thread or real I/O.
+
+
+class World:
+    def __init__(self, start: Utc) -> None:
+        self.time = VirtualTime(start)
+        self.store = MemoryStore()
+        self.faults = Faults()
+        self.hands: list[Hand] = []
+        self._numbers = itertools.count(1)
+        self._up = asyncio.Event()
+
+    async def start_authority(self) -> None:
+        self._clock = Clock(self.time, _BUDGET, self.time.read)
+        identity = Identity(f"life{next(self._numbers)}", "kit", "kit")
+        node = Node(self.store, self._clock, identity)
+        self._seat = node.seats["default"] = Seat(self.store, "default", self._clock, identity)
+        self._service = AuthorityService(node)
+        for _ in range(ROUNDS_TO_TRUST):
+            await self._clock.sample()
+        self._serving = asyncio.create_task(self._seat.run())
+        self.leader = await self._seat.lead()
+        self._up.set()
+
+    async def kill_authority(self) -> None:
+        self._up.clear()
+        self._serving.cancel()
+        await asyncio.wait([self._serving])
+
+    async def _lead(self) -> Leader:
+        await self._up.wait()
+        return self.leader
+
+    async def answer(self, method: str, request: Message) -> Message:
+        await self._up.wait()
+        answer: Message = await getattr(self._service, method)(self._seat, request)
+        return answer
+
+    def hire(self, worker: Worker) -> None:
+        name = f"worker{next(self._numbers)}"
+        self.hands.append(Hand(worker, name, self.time, self.answer, self._lead, self.faults))
+
+    def kill_workers(self) -> None:
+        for hand in self.hands:
+            hand.kill()
+
+    async def work(self, until: Utc) -> None:
+        """Let time pass, and do each thing as it falls due."""
+        self.faults.working = True
+        try:
+            await self._settle()
+            while self.time.true < until:
+                await self.skip(min([until - self.time.true, *self._waits_us()]))
+                await self._settle()
+        finally:
+            self.faults.working = False
+            for session in self.leader.state.sessions.values():
+                session.slots = 0
+
+    def _waits_us(self) -> list[int]:
+        waits_us = tick.waits_us(self.leader.state, self._clock.now())
+        # A lease that is in use needs its heartbeats.
+        waits_us += [hand.ttl_us // 2 for hand in self.hands if hand.crew.attempts]
+        leases = self.leader.state.named_leases.values()
+        return waits_us + [lease.holder.ttl_us for lease in leases if lease.holder]
+
+    async def skip(self, us: int) -> None:
+        """Time passes, and nobody does anything."""
+        self.time.true += us
+        self.leader.expect_pause(us)
+        await self._clock.sample()
+
+    async def _settle(self) -> None:
+        for hand in self.hands:
+            hand.crew.link.beat()
+        self.leader.wake()
+        for spin in itertools.count():
+            await asyncio.sleep(0 if spin % _SPINS < _SPINS - 1 else 0.0002)
+            if self._seat.leader is not self.leader:
+                raise ClockfenceError("the authority in the kit has failed; see its log")
+            self._replace_the_dead()
+            state, now = self.leader.state, self._clock.now()
+            if self.leader.is_idle and min(tick.waits_us(state, now), default=1) <= 0:
+                self.leader.wake()
+            elif self.leader.is_idle and all(hand.is_settled(state, now.trusted is not None) for hand in self.hands):
+                return
+
+    def _replace_the_dead(self) -> None:
+        """A new process takes its place, and its leases lapse at once instead of after their TTL."""
+        state = self.leader.state
+        for hand in [hand for hand in self.hands if hand.dead]:
+            if self.leader.is_idle and not any(map(hand.owns, state.sessions)):
+                for run in [run for worker, runs in state.load.items() if hand.owns(worker) for run in runs.values()]:
+                    assert run.lease is not None
+                    run.lease.until = self._clock.mono()
+                    state.lapses.put(run, run.lease.until)
+                self.hands.remove(hand)
+                self.hire(hand.worker)
+
+    async def close(self) -> None:
+        self.kill_workers()
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.wait(others, timeout=1)
