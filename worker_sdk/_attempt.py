@@ -93,8 +93,7 @@ class Attempt:
         return Finish(ending=Finish.ENDING_DECLINED)
 
     async def _handle(self, handle: Callable[[], Awaitable[Any]]) -> Finish:
-        task = self._handling = asyncio.current_task()
-        assert task is not None
+        self._handling = asyncio.current_task()
         result, error = None, None
         try:
             result = await handle()
@@ -106,11 +105,7 @@ class Attempt:
         if self.stopped is not None:
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.sleep(0)  # Takes a cancellation that the handler did not wait long enough to get.
-            if task.uncancel():
-                raise asyncio.CancelledError
             return self._stopped_finish(self.stopped)
-        if isinstance(error, asyncio.CancelledError) and task.cancelling():
-            raise error
         return self._own_finish(result, error)
 
     def _stopped_finish(self, stop: Stop) -> Finish:
@@ -141,12 +136,20 @@ class Attempt:
 
     def check(self) -> None:
         """Raise unless the handler may go on. It only reads, so any thread may call it."""
-        lease, stop = self.delivery.lease, self.stopped
-        if stop is not None and stop.ending in (Finish.ENDING_SUSPENDED, Finish.ENDING_HANDED_BACK):
+        if (stop := self.stopped) is None:
+            self.check_lease()
+        elif stop.ending in (Finish.ENDING_SUSPENDED, Finish.ENDING_HANDED_BACK):
             raise asyncio.CancelledError(stop.why)
-        if stop is not None or self.link.connection.now() >= self.lease_until:
-            why = stop.why if stop else "it was not renewed in time"
-            raise StaleToken(f"token {lease.token} no longer holds the run {lease.run_id!r}: {why}")
+        else:
+            raise self._stale(stop.why)
+
+    def check_lease(self) -> None:
+        if self.link.connection.now() >= self.lease_until:
+            raise self._stale("it was not renewed in time")
+
+    def _stale(self, why: str) -> StaleToken:
+        lease = self.delivery.lease
+        return StaleToken(f"token {lease.token} no longer holds the run {lease.run_id!r}: {why}")
 
     def check_fresh(self, until: Mono) -> None:
         if self.link.connection.now() >= until:

@@ -47,6 +47,7 @@ class Crew:
             await self.link.run()
         finally:
             watchdog.cancel()
+            self.abandon()
 
     async def drain(self, timeout_s: float) -> None:
         """Take no more work, and hand each run back at its next step."""

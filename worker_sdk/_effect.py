@@ -118,16 +118,19 @@ class Effect:
             self._attempt.check_fresh(fresh_until)
             self._started = True
 
+        def check_again() -> None:
+            # `fn` returned a coroutine from its thread, and the loop may have been slow to get to it.
+            self._attempt.check_lease()
+            self._attempt.check_fresh(fresh_until)
+
         try:
-            result = await invoke(self._fn, permit, check=last_check)
+            result = await invoke(self._fn, permit, check=last_check, check_again=check_again)
         except BaseException as error:
             if self._started and not isinstance(error, NotPerformed):
                 doubt = self._doubt(describe(error))
-                if not _is_being_cancelled():
-                    await self._report(types.OUTCOME_UNKNOWN, error=describe(error))
-                    raise doubt from error
-            elif not _is_being_cancelled():
-                await self._report(types.OUTCOME_NOT_PERFORMED, error=describe(error))
+                await self._report(types.OUTCOME_UNKNOWN, error=describe(error))
+                raise doubt from error
+            await self._report(types.OUTCOME_NOT_PERFORMED, error=describe(error))
             raise
         log.info(
             "effect %r of run %r performed: token %d, key %s",
@@ -169,9 +172,3 @@ class Effect:
         self._attempt.doubt = self._attempt.doubt or doubt
         self._attempt.poke()
         return doubt
-
-
-def _is_being_cancelled() -> bool:
-    """Only the closing of the event loop cancels an effect's own task."""
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0

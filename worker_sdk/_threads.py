@@ -47,18 +47,29 @@ def on_thread(fn: Callable[[], T], finished: Callable[[], None] = lambda: None) 
     return future
 
 
-async def invoke(fn: Callable[..., Any], *args: object, check: Callable[[], None] = lambda: None) -> Any:
+async def invoke(
+    fn: Callable[..., Any],
+    *args: object,
+    check: Callable[[], None] = lambda: None,
+    check_again: Callable[[], None] = lambda: None,
+) -> Any:
     """Call a user's function: on the loop if it is a coroutine function, else on a thread.
 
-    `check` is called just before it, wherever it runs.
+    `check` is called just before it, wherever it runs; `check_again` before a coroutine from a thread starts.
     """
 
     def call() -> Any:
         check()
         return fn(*args)
 
-    result = call() if is_async(fn) else await on_thread(call)
-    return await result if inspect.isawaitable(result) else result
+    if is_async(fn):
+        return await call()
+    result = await on_thread(call)
+    if not inspect.iscoroutine(result):
+        return await result if inspect.isawaitable(result) else result
+    with contextlib.closing(result):
+        check_again()
+        return await result
 
 
 def block_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:

@@ -12,7 +12,8 @@ from worker_sdk._clock import Mono
 from worker_sdk.errors import ClockfenceError, StaleToken
 from worker_sdk.wire import authority_pb2 as api
 
-_RELEASE_S = 2.0  # Past that, it lapses by itself.
+_GRACE_S = 2.0  # For an answer, past the wait limit; and for a release, after which it lapses by itself.
+_LONGEST_HOLD_S = 30
 
 
 class Lease:
@@ -29,6 +30,7 @@ class Lease:
         self._until = Mono(0)
         self._renewer: asyncio.Task[None] | None = None
         self._cancelled_block = False
+        self._cancelling = 0
 
     @property
     def held(self) -> bool:
@@ -44,6 +46,7 @@ class Lease:
         assert block is not None
 
         def cancel_block() -> None:
+            self._cancelling = block.cancelling()
             self._cancelled_block = block.cancel()
 
         self._cancelled_block = False
@@ -54,14 +57,17 @@ class Lease:
         block = asyncio.current_task()
         assert block is not None
         # If someone else has cancelled the block too, that goes on.
-        ours = self._cancelled_block and block.uncancel() == 0 and isinstance(error, asyncio.CancelledError)
+        ours = (
+            self._cancelled_block and block.uncancel() <= self._cancelling and isinstance(error, asyncio.CancelledError)
+        )
         await self.release(check=error is None or ours)
 
     async def acquire(self, on_loss: Callable[[], None] = lambda: None) -> None:
         """Raises TimeoutError after the wait limit."""
         self._request.holder, self._request.token = secrets.token_hex(16), 0
         try:
-            await self._wait_for_turn()
+            async with asyncio.timeout(None if self._wait_us is None else self._wait_us / 1e6 + _GRACE_S):
+                await self._wait_for_turn()
         except BaseException:
             await self.release(check=False)
             raise
@@ -73,7 +79,7 @@ class Lease:
             self._renewer.cancel()
         lost, self._until = not self.held, Mono(0)
         with contextlib.suppress(ClockfenceError, TimeoutError):
-            async with asyncio.timeout(_RELEASE_S):
+            async with asyncio.timeout(_GRACE_S):
                 await self._calls.release_lease(self._request)
         if check and lost:
             self.check()
@@ -84,7 +90,8 @@ class Lease:
             sent_at = self._now()
             if self._wait_us is not None:
                 self._request.hold_us = max(0, int((give_up_at - sent_at) * 1e6))
-            granted = await self._calls.call("AcquireLease", self._request, api.LeaseResult, hold_s=ttl_us / 3e6)
+            hold_s = min(ttl_us / 3e6, _LONGEST_HOLD_S)
+            granted = await self._calls.call("AcquireLease", self._request, api.LeaseResult, hold_s=hold_s)
             if granted.token:
                 self.token = self._request.token = granted.token
                 self._until = _clock.deadline(sent_at, ttl_us * _clock.GIVE_UP_AT)

@@ -42,15 +42,10 @@ class _Found(Generic[M]):
 
     async def page(self, leader: Leader) -> dict[str, Any]:
         """As many as fit into one answer."""
-        messages: list[M] = []
-        then, size = self.then, 0
-        for token, message in self.items:
-            await staging.unstage(leader, message)
-            messages.append(message)
-            size += message.ByteSize()
-            if size >= staging.ANSWER_BYTES:
-                then = token
-                break
+        messages = [message for _, message in self.items]
+        del messages[staging.fitting(messages) :]
+        then = self.then if len(messages) == len(self.items) else self.items[len(messages) - 1][0]
+        await staging.unstage(leader, *messages)
         return {"items": messages, "next_page": json.dumps(then).encode() if then else b""}
 
 

@@ -33,13 +33,15 @@ class AuthorityService:
     async def CreateSchedules(self, seat: Seat, request: api.CreateSchedulesRequest) -> api.ScheduleResults:
         limits.check_count(len(request.items), limits.ITEMS_PER_CALL, "items in one call")
         leader, accepted = await seat.lead(), list[intake.Creation | ClockfenceError]()
+        chunks: dict[bytes, bytes] = {}
         for item in request.items:
             try:
                 accepted.append(wanted := intake.accept(item))
             except ClockfenceError as error:
                 accepted.append(error)
             else:
-                await staging.stage(leader, {} if wanted.dry_run else wanted.chunks)
+                chunks |= {} if wanted.dry_run else wanted.chunks
+        await staging.stage(leader, chunks)
 
         def create(batch: Batch, wanted: intake.Creation | ClockfenceError) -> api.ScheduleResult:
             if isinstance(wanted, ClockfenceError):
@@ -226,17 +228,14 @@ async def _each(
     def command(item: Item) -> Callable[[Batch], Result]:
         return lambda batch: decide(batch, item)
 
-    results: list[Result] = []
-    size = 0
-    for outcome in await leader.ask_each(map(command, items), heartbeat=heartbeat):
-        if size >= staging.ANSWER_BYTES:
-            outcome = Unavailable("the answer is full; ask for this item again")
-        if isinstance(outcome, ClockfenceError):
-            outcome = result(error=codes.encode_error(outcome))
-        await staging.unstage(leader, outcome)
-        size += outcome.ByteSize()
-        results.append(outcome)
-    return results
+    results = [
+        result(error=codes.encode_error(outcome)) if isinstance(outcome, ClockfenceError) else outcome
+        for outcome in await leader.ask_each(map(command, items), heartbeat=heartbeat)
+    ]
+    del results[staging.fitting(results) :]
+    await staging.unstage(leader, *results)
+    again = result(error=codes.encode_error(Unavailable("the answer is full; ask for this item again")))
+    return results + [again] * (len(items) - len(results))
 
 
 async def _run_after(leader: Leader, command: Callable[[Batch], Run]) -> api.RunResult:

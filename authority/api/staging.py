@@ -1,6 +1,6 @@
 """Large JSON values: stored in chunks before the record that names them, and joined again on the way out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from google.protobuf.message import Message
@@ -13,13 +13,16 @@ from worker_sdk.wire import authority_pb2 as api
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
-ANSWER_BYTES = 2_000_000
-"""An answer takes no further item once it is this large."""
+_ANSWER_BYTES = 2_000_000  # An answer takes no further item once it is this large.
+
+
+def writes(chunks: dict[bytes, bytes]) -> list[Callable[[Batch], None]]:
+    return [partial(Batch.write, key=key, value=chunk) for key, chunk in chunks.items()]
 
 
 async def stage(leader: Leader, chunks: dict[bytes, bytes]) -> None:
     if chunks:
-        await leader.ask_each(partial(Batch.write, key=key, value=chunk) for key, chunk in chunks.items())
+        await leader.ask_each(writes(chunks))
 
 
 async def stage_text(leader: Leader, text: str, what: str) -> str:
@@ -29,18 +32,29 @@ async def stage_text(leader: Leader, text: str, what: str) -> str:
     return stored
 
 
-async def unstage(leader: Leader, message: Message) -> None:
-    """Replace the references in a message by their values."""
-    for holder, field in _json_fields(message):
-        if wanted := values.chunk_keys(getattr(holder, field)):
-            chunks = [chunk for chunk in await leader.get(wanted) if chunk is not None]
-            if len(chunks) < len(wanted):
-                raise NotFound(f"the store has lost a part of a large {field.removesuffix('_json')}")
-            setattr(holder, field, b"".join(chunks).decode())
+async def unstage(leader: Leader, *messages: Message) -> None:
+    """Replace the references in messages by their values, with one read."""
+    fields = [(*place, values.chunk_keys(getattr(*place))) for message in messages for place in _json_fields(message)]
+    if wanted := [key for _, _, chunk_keys in fields for key in chunk_keys]:
+        chunks = dict(zip(wanted, await leader.get(wanted), strict=True))
+        if None in chunks.values():
+            raise NotFound("the store has lost a part of a large value")
+        for holder, field, chunk_keys in fields:
+            if chunk_keys:
+                setattr(holder, field, b"".join(chunks[key] or b"" for key in chunk_keys).decode())
 
 
-def is_staged(message: Message) -> bool:
-    return any(values.chunk_keys(getattr(holder, field)) for holder, field in _json_fields(message))
+def staged_bytes(message: Message) -> int:
+    return sum(values.staged_bytes(getattr(*place)) for place in _json_fields(message))
+
+
+def fitting(messages: Sequence[Message]) -> int:
+    """How many of them go into one answer."""
+    size = 0
+    for count, message in enumerate(messages, 1):
+        if (size := size + message.ByteSize() + staged_bytes(message)) >= _ANSWER_BYTES:
+            return count
+    return len(messages)
 
 
 def _json_fields(message: Message) -> Iterator[tuple[Message, str]]:

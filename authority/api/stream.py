@@ -20,7 +20,8 @@ log = structlog.get_logger()
 Send = Callable[[work.AuthorityFrame], Awaitable[None]]
 
 _UNSENT_BYTES = 64 * 1024 * 1024
-_UNDECIDED = 4096
+_UNDECIDED = 20_000
+_UNDECIDED_BYTES = 16 * 1024 * 1024
 _PER_FRAME = 100_000
 
 
@@ -76,62 +77,56 @@ async def serve_worker(leader: Leader, frames: AsyncIterator[work.WorkerFrame], 
 
 
 async def _receive(
-    leader: Leader, session: Session, first: work.WorkerFrame, frames: AsyncIterator[work.WorkerFrame]
+    leader: Leader, session: Session, frame: work.WorkerFrame | None, frames: AsyncIterator[work.WorkerFrame]
 ) -> None:
-    await _post_requests(leader, session, first)
-    async for frame in frames:
-        if frame.HasField("heartbeat"):
-            limits.check_count(len(frame.heartbeat.leases), _PER_FRAME, "leases in one heartbeat")
+    """Never waits for a commit unless it must, since the next frame may hold a heartbeat."""
+    undecided_bytes = 0
+    while frame is not None:
+        limits.check_count(len(frame.requests) + len(frame.heartbeat.leases), _PER_FRAME, "items in one frame")
+        undecided_bytes = frame.ByteSize() + (undecided_bytes if leader.inbox.workers else 0)
+        if frame.HasField("heartbeat") and not frame.HasField("hello"):
             beat = partial(workers.heartbeat, session=session, beat=frame.heartbeat, arrived=leader.clock.mono())
             leader.post(beat, heartbeat=True)
-        await _post_requests(leader, session, frame)
-
-
-async def _post_requests(leader: Leader, session: Session, frame: work.WorkerFrame) -> None:
-    limits.check_count(len(frame.requests), _PER_FRAME, "requests in one frame")
-    for request in frame.requests:
-        checked = requests.Checked(request)
-        if checked.chunks:
-            await staging.stage(leader, checked.chunks)
-        leader.post(partial(requests.answer, session=session, checked=checked))
-    if len(leader.inbox.workers) + len(leader.inbox.heartbeats) > _UNDECIDED:
-        await leader.posted()
+        for checked in map(requests.Checked, frame.requests):
+            # The lane keeps its order, so chunks are written no later than the record that names them.
+            for command in (
+                *staging.writes(checked.chunks),
+                partial(requests.answer, session=session, checked=checked),
+            ):
+                leader.post(command)
+        if undecided_bytes > _UNDECIDED_BYTES or len(leader.inbox.workers) + len(leader.inbox.heartbeats) > _UNDECIDED:
+            await leader.posted()
+            undecided_bytes = 0
+        frame = await anext(frames, None)
 
 
 async def _transmit(leader: Leader, outbox: Outbox, send: Send) -> None:
     while True:
         frame = await outbox.next()
         items: list[work.Delivery | work.Reply] = [*frame.deliveries, *frame.replies]
-        large = [item for item in items if staging.is_staged(item)]
-        if not large:
+        if not any(map(staging.staged_bytes, items)):
             await send(frame)
             continue
-        # Each large value gets a frame of its own, to stay inside the worker's receive limit.
-        await send(
-            work.AuthorityFrame(
-                clock_trusted=frame.clock_trusted,
-                renewals=frame.renewals,
-                deliveries=[item for item in frame.deliveries if not staging.is_staged(item)],
-                replies=[item for item in frame.replies if not staging.is_staged(item)],
-                revocations=frame.revocations,
-            )
-        )
-        for item in large:
-            await _send_alone(leader, item, frame.clock_trusted, send)
+        # With its large values put back, it may take several frames.
+        part = work.AuthorityFrame(renewals=frame.renewals, revocations=frame.revocations)
+        while items:
+            count = staging.fitting(items)
+            for item in await _unstaged(leader, items[:count]):
+                (part.deliveries if isinstance(item, work.Delivery) else part.replies).add().CopyFrom(item)  # type: ignore[arg-type]
+            part.clock_trusted = frame.clock_trusted
+            await send(part)
+            part, items = work.AuthorityFrame(), items[count:]
 
 
-async def _send_alone(leader: Leader, item: work.Delivery | work.Reply, trusted: bool, send: Send) -> None:
-    alone = work.AuthorityFrame(clock_trusted=trusted)
-    if isinstance(item, work.Delivery):
-        alone.deliveries.append(item)
-    else:
-        alone.replies.append(item)
+async def _unstaged(leader: Leader, items: list[work.Delivery | work.Reply]) -> list[work.Delivery | work.Reply]:
     try:
-        await staging.unstage(leader, [*alone.deliveries, *alone.replies][0])
+        await staging.unstage(leader, *items)
     except NotFound as error:
+        if len(items) > 1:
+            return [whole for item in items for whole in await _unstaged(leader, [item])]
         # A delivery that cannot be made lapses, and so comes to an end with its attempts.
         log.error("value_lost", why=str(error))
-        del alone.deliveries[:]
-        for reply in alone.replies:
-            reply.CopyFrom(work.Reply(id=reply.id, error=codes.encode_error(error)))
-    await send(alone)
+        return [
+            work.Reply(id=item.id, error=codes.encode_error(error)) for item in items if isinstance(item, work.Reply)
+        ]
+    return items

@@ -69,6 +69,9 @@ def _read(path: Path) -> tuple[str, dict[str, api.CreateSchedule]]:
         name = document.pop("name", path.stem)
         if not isinstance(name, str) or not name:
             raise InvalidRequest(f"name must be text, not {name!r}")
+        if not document:
+            # Most likely a failed export, and with --prune it would cancel everything.
+            raise InvalidRequest("it is empty. If there should be no schedules, write: schedule = []")
         entries = [one for group in document.values() for one in _entries(group)]
     requests: dict[str, api.CreateSchedule] = {}
     for number, fields in enumerate(entries, 1):

@@ -50,6 +50,7 @@ class Trust:
         self.problems = dict.fromkeys(sources, "no answer yet")
         self.mark = Utc(0)
         self.leap: Leap | None = None
+        self.acceptances = 0
         self.rounds = 0  # Agreeing ones, in a row.
         self._needed = quorum(len(sources))
         self._last: Sample | None = None  # The bound after the last round.
@@ -146,8 +147,13 @@ class Trust:
             f"it takes {self._needed}" + (f" ({problems})" if problems else "")
         )
 
-    def restore(self, mark: Utc, leap: Leap | None, now: Reading) -> None:
-        """Take on what another leader stored."""
+    def restore(self, mark: Utc, leap: Leap | None, acceptances: int, now: Reading) -> None:
+        """Take on what another leader stored, unless an operator has overruled it since."""
+        if acceptances < self.acceptances:
+            return
+        if acceptances > self.acceptances:
+            self.acceptances, self.mark = acceptances, mark
+            self.leap = self._running = None
         self.mark = max(self.mark, mark)
         bound = self.bound(now)
         if self.leap is None and leap is not None and not (bound and leap.is_over(bound, now.mono)):
@@ -156,6 +162,7 @@ class Trust:
     def accept(self, now: Reading) -> bool:
         """An operator vouches for the sources. False if they give no time to vouch for."""
         if (bound := self.bound(now)) is not None:
+            self.acceptances += 1
             self.mark = min(self.mark, bound.earliest)
             self.leap = self._running = None
         return bound is not None

@@ -152,7 +152,8 @@ def _suspend(batch: Batch, run: Run, slots: tuple[str, ...]) -> None:
 def decline(batch: Batch, run: Run) -> None:
     """The handler never started."""
     if run.is_first_start:
-        run.attempt = 0
+        run.attempt, run.key_held_since = 0, None
+        batch.state.queues.release(run.fence_key)
     hand_back(batch, run, NOT_STARTED)
 
 

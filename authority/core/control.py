@@ -34,10 +34,12 @@ def change_schedule(batch: Batch, schedule: Schedule, request: api.ChangeSchedul
 
 def _cancel_schedule(batch: Batch, schedule: Schedule, call_id: str) -> bool:
     """An attempt in flight may finish, so that a handler can cancel its own schedule."""
-    if not schedule.state.live:
+    unfinished = [run for run in batch.state.runs_of(schedule.id) if not run.cancelled]
+    # With no boundary left it is FINISHED, but its last run may not be.
+    if not (schedule.state.live or (schedule.state is ScheduleState.FINISHED and unfinished)):
         return False
-    for run in batch.state.runs_of(schedule.id):
-        if run.id != schedule.run_id and not run.cancelled:
+    for run in unfinished:
+        if run.id != schedule.run_id:
             if batch.fullness >= 1:
                 raise BatchFull
             _stop(batch, run)
@@ -55,7 +57,7 @@ def detach(batch: Batch, schedule: Schedule) -> None:
     _leave_task(batch, schedule)
     run = batch.state.runs.by_id.get(schedule.run_id)
     schedule.run_id = ""
-    if run is not None and not run.token and not batch.state.owners(run):
+    if run is not None and not run.attempt and not batch.state.owners(run):
         _stop(batch, run)
 
 

@@ -104,7 +104,7 @@ def _plan_once(batch: Batch, definition: Definition, old: Schedule | None) -> _C
         replacing = not (old and old.definition is definition)
         if sharers or run.definition.schedule_id != definition.schedule_id or not replacing:
             return _plan_joining(batch, definition, old, run)
-        if run.token or run.state not in (RunState.READY, RunState.CANCELLED):
+        if run.attempt or run.state not in (RunState.READY, RunState.CANCELLED):
             run, run_id = None, _unused_run_id(batch, definition)
     at = _due(batch, definition.message())
 
@@ -127,7 +127,7 @@ def _plan_joining(batch: Batch, definition: Definition, old: Schedule | None, ru
     _check_agreement(definition, run.definition)
     joins = definition.schedule_id not in (run.definition.schedule_id, *run.shared_with)
     limits.check_count(len(run.shared_with) + 1 + joins, limits.SCHEDULES_PER_TASK, "schedules with one task_id")
-    starts_over = run.state is RunState.CANCELLED and not run.token
+    starts_over = run.state is RunState.CANCELLED and not run.attempt
     at = _due(batch, definition.message()) if starts_over else None
 
     def change(schedule: Schedule) -> None:

@@ -54,13 +54,15 @@ def split(text: str) -> tuple[str, dict[bytes, bytes]]:
     if len(data) <= _INLINE_BYTES:
         return text, {}
     chunks = [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES)]
-    reference = f"{_REFERENCE}{sha256(data).hexdigest()}:{len(chunks)}"
+    reference = f"{_REFERENCE}{sha256(data).hexdigest()}:{len(data)}"
     return reference, dict(zip(chunk_keys(reference), chunks, strict=True))
 
 
+def staged_bytes(stored: str) -> int:
+    """The size of the value behind a reference; zero for inline text."""
+    return int(stored.rpartition(":")[2]) if stored.startswith(_REFERENCE) else 0
+
+
 def chunk_keys(stored: str) -> list[bytes]:
-    """Where the chunks of a reference are; none for inline text."""
-    if not stored.startswith(_REFERENCE):
-        return []
-    name, _, count = stored[1:].partition(":")
-    return [keys.chunk(name, number) for number in range(int(count))]
+    name = stored[1:].partition(":")[0]
+    return [keys.chunk(name, number) for number in range(-(-staged_bytes(stored) // _CHUNK_BYTES))]

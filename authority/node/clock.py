@@ -88,10 +88,11 @@ class Clock:
         now, leap = self._read(), None
         if head.HasField("leap"):
             leap = Leap(Utc(head.leap.expected_us), now.mono, head.leap.size_us, restored=True)
-        self._trust.restore(Utc(head.clock_mark_us), leap, now)
+        self._trust.restore(Utc(head.clock_mark_us), leap, head.clock_acceptances, now)
 
     def store_in(self, head: stored.Head, now: Now) -> None:
         head.clock_mark_us, head.uncertain = int(self._trust.mark), now.trusted is None
+        head.clock_acceptances = self._trust.acceptances
         head.ClearField("leap")
         if leap := self._trust.leap:
             head.leap.expected_us, head.leap.size_us = int(leap.expected_at(now.mono)), leap.size_us

@@ -1,10 +1,11 @@
 """One authority process: a clock, a store, and a seat for each namespace that it serves."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 
 from authority.node.clock import Clock
-from authority.node.seat import Identity, NotLeader, Seat
+from authority.node.seat import Identity, NotLeader, Seat, decode_head
 from authority.store.contract import Store, StoreError
 from worker_sdk.codes import check_namespace
 from worker_sdk.errors import LimitExceeded
@@ -23,6 +24,7 @@ class Node:
         self._only = [check_namespace(name) for name in namespaces]
         self._group: asyncio.TaskGroup | None = None
         self._stopping = asyncio.Event()
+        clock.watchers.append(self._wake_seats)
 
     def seat(self, namespace: str) -> Seat:
         if (seat := self.seats.get(namespace)) is not None:
@@ -35,7 +37,6 @@ class Node:
         if len(self.seats) >= MAX_NAMESPACES:
             raise LimitExceeded(f"this node already serves {MAX_NAMESPACES} namespaces")
         seat = self.seats[namespace] = Seat(self.store, namespace, self.clock, self._identity)
-        self.clock.watchers.append(seat.wake)
         self._group.create_task(seat.run())
         return seat
 
@@ -66,11 +67,17 @@ class Node:
         self._stopping.set()
 
     async def _discover(self) -> None:
-        """Stand by for the namespaces that other nodes, or earlier lives of this one, have made."""
+        """Stand by for the namespaces that hold work, and give up the seats that nobody uses."""
         while True:
-            try:
-                for namespace in await self.store.namespaces():
-                    self.seat(namespace)
-            except (StoreError, LimitExceeded, NotLeader):
-                pass  # The seats report a store that is down, and callers a node that is full.
+            # The seats report a store that is down, and callers a node that is full.
+            with contextlib.suppress(StoreError, LimitExceeded, NotLeader):
+                for namespace, head in (await self.store.heads()).items():
+                    if namespace not in self.seats and decode_head(head, self.store.name).accepted:
+                        self.seat(namespace)
+            for seat in [seat for seat in self.seats.values() if seat.is_unused and seat.namespace != "default"]:
+                self.seats.pop(seat.namespace).stop()
             await asyncio.sleep(_DISCOVER_S)
+
+    def _wake_seats(self) -> None:
+        for seat in self.seats.values():
+            seat.wake()

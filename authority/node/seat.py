@@ -25,6 +25,7 @@ log = structlog.get_logger()
 _POLL_S = 0.1
 _UNCERTAIN_FOR_US = 2 * SECOND_US  # Nodes see the end of a shared outage a little apart.
 _PATIENCE_S = 0.5
+_UNUSED_FOR_US = 10 * SECOND_US
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Seat:
         self._log = log.bind(namespace=namespace)
         self._placed = asyncio.Event()  # It leads, or knows why not.
         self._stopping = False
+        self._asked_at = clock.mono()
 
     async def lead(self) -> Leader:
         """The leader here, or NotLeader with where to go instead."""
@@ -79,6 +81,7 @@ class Seat:
         return self.leader
 
     async def placed(self) -> None:
+        self._asked_at = self._clock.mono()
         if not self._placed.is_set():
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_S):
@@ -113,6 +116,13 @@ class Seat:
             except Exception:
                 self._log.exception("term_failed")
                 await asyncio.sleep(_POLL_S)
+
+    @property
+    def is_unused(self) -> bool:
+        """It never held a schedule, and nobody is using it: a mistyped name, most likely."""
+        state = self.leader.state if self.leader else None
+        in_use = self.head.accepted or (state and (state.sessions or state.named_leases))
+        return not in_use and self._clock.mono() - self._asked_at > _UNUSED_FOR_US
 
     def stop(self) -> None:
         self._stopping = True

@@ -31,7 +31,8 @@ class Store(Protocol):
     @property
     def name(self) -> str: ...
 
-    async def namespaces(self) -> list[str]: ...
+    async def heads(self) -> dict[str, Head]:
+        """Of every namespace."""
 
     async def head(self, namespace: str) -> Head: ...
 

@@ -36,9 +36,11 @@ class EtcdStore:
         self._heads = f"/{prefix}:head:".encode()
         self._records = f"/{prefix}:record:"
 
-    async def namespaces(self) -> list[str]:
+    async def heads(self) -> dict[str, Head]:
         found = await self._range(kv.RangeRequest(key=self._heads, range_end=self._heads + b"\xff"))
-        return [entry.key.removeprefix(self._heads).decode() for entry in found.kvs]
+        return {
+            one.key.removeprefix(self._heads).decode(): Head(Revision(one.mod_revision), one.value) for one in found.kvs
+        }
 
     async def head(self, namespace: str) -> Head:
         return _head(await self._range(kv.RangeRequest(key=self._heads + namespace.encode())))

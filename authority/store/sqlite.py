@@ -47,9 +47,9 @@ class SqliteStore:
             "PRAGMA cache_size = -65536;" + ("" if ours else _SCHEMA)
         )
 
-    async def namespaces(self) -> list[str]:
-        query = "SELECT namespace FROM heads ORDER BY 1"
-        return await self._run(lambda: [name for (name,) in self._db.execute(query)])
+    async def heads(self) -> dict[str, Head]:
+        query = "SELECT namespace, revision, value FROM heads"
+        return await self._run(lambda: {name: Head(*head) for name, *head in self._db.execute(query)})
 
     async def head(self, namespace: str) -> Head:
         return await self._run(lambda: self._head(namespace))

@@ -14,27 +14,27 @@ class MemoryStore:
     name = "memory"
 
     def __init__(self) -> None:
-        self.heads: dict[str, Head] = {}
+        self._heads: dict[str, Head] = {}
         self.records: defaultdict[str, SortedDict[bytes, bytes]] = defaultdict(SortedDict)
 
-    async def namespaces(self) -> list[str]:
-        return sorted(self.heads)
+    async def heads(self) -> dict[str, Head]:
+        return dict(self._heads)
 
     async def head(self, namespace: str) -> Head:
-        return self.heads.get(namespace, NO_HEAD)
+        return self._heads.get(namespace, NO_HEAD)
 
     async def commit(self, namespace: str, compared: Revision, head: bytes, writes: Writes) -> Head:
         size = sum(len(key) + len(value or b"") for key, value in writes.items())
         assert len(writes) <= MAX_WRITES, "etcd would refuse this batch"
         assert size <= MAX_BYTES, "etcd would refuse this batch"
-        if self.heads.get(namespace, NO_HEAD).revision == compared:
-            self.heads[namespace], records = Head(Revision(compared + 1), head), self.records[namespace]
+        if self._heads.get(namespace, NO_HEAD).revision == compared:
+            self._heads[namespace], records = Head(Revision(compared + 1), head), self.records[namespace]
             for key, value in writes.items():
                 if value is None:
                     records.pop(key, None)
                 else:
                     records[key] = value
-        return self.heads.get(namespace, NO_HEAD)
+        return self._heads.get(namespace, NO_HEAD)
 
     async def get(self, namespace: str, keys: Sequence[bytes]) -> list[bytes | None]:
         return [self.records[namespace].get(key) for key in keys]

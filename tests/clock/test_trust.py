@@ -35,7 +35,7 @@ class Host:
         fresh, leap = Host(self.true_us + down_us), self.trust.leap
         fresh.wall_off_us = self.wall_off_us
         stored = leap and Leap(leap.expected_at(self.reading.mono), fresh.reading.mono, leap.size_us, restored=True)
-        fresh.trust.restore(self.trust.mark, stored, fresh.reading)
+        fresh.trust.restore(self.trust.mark, stored, 0, fresh.reading)
         return fresh
 
 
@@ -126,3 +126,15 @@ def test_sources_behind_the_mark_are_not_believed_after_a_restart(host):
 
 def test_downtime_is_not_a_leap(host):
     assert host.restarted(YEAR_US).rounds().trusted
+
+
+def test_an_acceptance_outranks_older_heads_and_spreads_to_other_nodes(host):
+    other, old_mark = host.restarted(0), host.trust.mark
+    for node in (host, other):
+        node.wall_off_us = -DAY_US
+        assert "behind" in node.rounds(4, [-DAY_US] * 3).reason
+    host.trust.accept(host.reading)
+    host.trust.restore(old_mark, None, 0, host.reading)
+    other.trust.restore(host.trust.mark, None, 1, other.reading)
+    assert host.now.trusted
+    assert other.now.trusted

@@ -161,3 +161,15 @@ async def test_a_frozen_authority_lapses_no_live_workers_lease(stage):
         await asyncio.sleep(1.3)
         authority.thaw()
         assert await renewed == [lease]
+
+
+async def test_a_declined_run_is_as_good_as_new(stage, client):
+    await client.enqueue("send", "old", id="job", key="k")
+    async with WireWorker(stage.address) as worker:
+        await worker.ask(await worker.claim(), finish={"ending": "ENDING_DECLINED"})
+    await client.pause_schedule("job")
+    await client.enqueue("send", "new", id="job", key="other", replace=True)
+    await client.enqueue("send", id="next", key="k")
+    stage.worker("w")
+    await client.wait("next")
+    assert [(run.id, run.payload) for run in await listed(client.get_runs(state="READY"))] == [("job", "new")]

@@ -209,3 +209,11 @@ def test_explain_says_why_not(kit, hire):
     assert "next due at 2027-01-04T00:01:40Z" in why["later"]
     with kit.clock_uncertain():
         assert "held, because this host's clock is" in kit.client.explain("overdue").why
+
+
+def test_a_schedule_can_be_cancelled_during_its_last_run(kit, hire):
+    hire(nap)
+    kit.client.schedule_every(10, "job", id="s", end_at=at(10))
+    kit.advance(11)
+    assert kit.client.cancel_schedule("s")
+    assert history(kit) == [("CANCELLED", 10, 10)]

@@ -1,16 +1,18 @@
 """The SDK against a real authority."""
 
 import asyncio
+import contextlib
 import subprocess
 import sys
 import threading
+import time
 from datetime import UTC, datetime
 
 import pytest
 
 from chaos.clock import until
 from chaos.processes import free_port
-from tests.helpers import listed, reaches
+from tests.helpers import cli, listed, reaches
 from worker_sdk import (
     Client,
     DoNotRetry,
@@ -213,3 +215,62 @@ def test_a_bad_address_is_refused_at_once(address):
 def test_the_sdk_imports_none_of_the_tools():
     code = "import sys, worker_sdk; print({'typer', 'rich', 'structlog', 'aiohttp', 'authority'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+async def test_large_values_share_commits(client, worker):
+    @worker.handler("job")
+    async def job(run):
+        return run.payload
+
+    made = await asyncio.gather(*(client.enqueue("job", f"{n:3000}") for n in range(400)))
+    async with worker:
+        await asyncio.gather(*(client.wait(schedule.run_id) for schedule in made[-32:]))
+    # On SQLite a token counts commits.
+    assert max(run.token for run in await listed(client.get_runs())) < 400
+
+
+async def test_an_error_caught_from_a_task_group_changes_nothing_later(client, worker):
+    async def stumble():
+        async def child():
+            raise ValueError
+
+        with contextlib.suppress(ExceptionGroup):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(child())
+
+    async def refuse(permit):
+        await stumble()
+        raise NotPerformed
+
+    async def handler(run):
+        await stumble()
+        await run.sleep("nap", 0.01)
+        with contextlib.suppress(NotPerformed):
+            await run.effect("e", refuse)
+
+    run = await outcome(client, worker, handler)
+    assert (run.state, run.attempt) == ("SUCCEEDED", 1)
+
+
+async def test_a_coroutine_from_a_lambda_is_checked_again_before_it_starts(client, worker):
+    sent = []
+
+    async def mail():
+        sent.append(1)
+
+    async def handler(run):
+        def slow(permit):
+            time.sleep((run.expires_at - datetime.now(UTC)).total_seconds())
+            return mail()
+
+        await run.effect("e", slow)
+
+    assert (await outcome(client, worker, handler, expires_in=1.5)).state == "IN_DOUBT"
+    assert not sent
+
+
+async def test_a_proxy_meant_for_providers_is_not_used(stage, client):
+    done = cli(
+        "status", "--address", stage.address, env={"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+    )
+    assert done.returncode == 0

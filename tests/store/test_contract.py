@@ -63,7 +63,7 @@ async def test_scans_are_ordered_bounded_and_within_a_namespace(store):
     assert [key for key, _ in await store.scan("n", b"a", b"c", 10)] == [b"a", b"a\0z", b"b"]
     assert await store.scan("n", b"a\0", b"\xff", 2) == [(b"a\0z", b"v"), (b"b", b"v")]
     assert await store.scan("n2", b"", b"\xff", 10) == [(b"a", b"other")]
-    assert await store.namespaces() == ["n", "n2"]
+    assert await store.heads() == {"n": await store.head("n"), "n2": await store.head("n2")}
 
 
 async def test_the_largest_batch_fits(store):

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Head(_message.Message):
-    __slots__ = ("format", "term", "batch", "process", "host", "address", "resigned", "token_base", "accepted", "clock_mark_us", "leap", "uncertain")
+    __slots__ = ("format", "term", "batch", "process", "host", "address", "resigned", "token_base", "accepted", "clock_mark_us", "leap", "uncertain", "clock_acceptances")
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +20,7 @@ class Head(_message.Message):
     CLOCK_MARK_US_FIELD_NUMBER: _ClassVar[int]
     LEAP_FIELD_NUMBER: _ClassVar[int]
     UNCERTAIN_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_ACCEPTANCES_FIELD_NUMBER: _ClassVar[int]
     format: int
     term: int
     batch: int
@@ -32,7 +33,8 @@ class Head(_message.Message):
     clock_mark_us: int
     leap: Leap
     uncertain: bool
-    def __init__(self, format: _Optional[int] = ..., term: _Optional[int] = ..., batch: _Optional[int] = ..., process: _Optional[str] = ..., host: _Optional[str] = ..., address: _Optional[str] = ..., resigned: bool = ..., token_base: _Optional[int] = ..., accepted: _Optional[int] = ..., clock_mark_us: _Optional[int] = ..., leap: _Optional[_Union[Leap, _Mapping]] = ..., uncertain: bool = ...) -> None: ...
+    clock_acceptances: int
+    def __init__(self, format: _Optional[int] = ..., term: _Optional[int] = ..., batch: _Optional[int] = ..., process: _Optional[str] = ..., host: _Optional[str] = ..., address: _Optional[str] = ..., resigned: bool = ..., token_base: _Optional[int] = ..., accepted: _Optional[int] = ..., clock_mark_us: _Optional[int] = ..., leap: _Optional[_Union[Leap, _Mapping]] = ..., uncertain: bool = ..., clock_acceptances: _Optional[int] = ...) -> None: ...
 
 class Leap(_message.Message):
     __slots__ = ("expected_us", "size_us")
