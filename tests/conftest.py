@@ -7,6 +7,7 @@ from chaos.etcd import Etcd
 from chaos.stage import Stage
 from worker_sdk import Worker
 
+pytest.register_assert_rewrite("tests.fences.contract")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -4,6 +4,8 @@ import secrets
 import subprocess
 from datetime import UTC, datetime, timedelta
 
+import aiohttp
+
 from chaos.clock import until
 from chaos.stage import CLOCKFENCE
 from worker_sdk._connection import Connection
@@ -123,3 +125,8 @@ def history(kit, **filters):
     return [
         (r.state, seconds(r.coalesced.first if r.coalesced else r.scheduled_at), seconds(r.scheduled_at)) for r in runs
     ]
+
+
+async def http_get(address, path, **options):
+    async with aiohttp.ClientSession() as session, session.get(f"http://{address}{path}", **options) as response:
+        return response.status, await response.text()

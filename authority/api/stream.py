@@ -89,11 +89,9 @@ async def _receive(
             leader.post(beat, heartbeat=True)
         for checked in map(requests.Checked, frame.requests):
             # The lane keeps its order, so chunks are written no later than the record that names them.
-            for command in (
-                *staging.writes(checked.chunks),
-                partial(requests.answer, session=session, checked=checked),
-            ):
-                leader.post(command)
+            for write in staging.writes(checked.chunks):
+                leader.post(write)
+            leader.post(partial(requests.answer, session=session, checked=checked))
         if undecided_bytes > _UNDECIDED_BYTES or len(leader.inbox.workers) + len(leader.inbox.heartbeats) > _UNDECIDED:
             await leader.posted()
             undecided_bytes = 0

@@ -22,6 +22,7 @@ def acquire(batch: Batch, request: api.LeaseRequest) -> int:
         return lease.token
     if digest not in lease.waiting:
         limits.check_count(len(lease.waiting) + 1, limits.LEASE_WAITERS, "waiters for one lease")
+        batch.count("lease_awaited")
     lease.waiting[digest] = Claimant(digest, request.ttl_us, until)
     batch.state.named_leases[lease.name] = lease
     if lease.holder is None:
