@@ -40,7 +40,7 @@ async def _fetch(cache: Path) -> None:
 
 
 class Etcd:
-    def __init__(self, folder: Path, size: int = 1, flags: Sequence[str] = ()) -> None:
+    def __init__(self, folder: Path, size: int = 1, flags: Sequence[str] = (), scheme: str = "http") -> None:
         program = find_etcd()
         self.addresses = [f"127.0.0.1:{free_port()}" for _ in range(size)]
         peers = {f"etcd{number}": f"http://127.0.0.1:{free_port()}" for number in range(size)}
@@ -50,7 +50,12 @@ class Etcd:
                 name,
                 [
                     *(program, "--name", name, "--data-dir", str(folder / name)),
-                    *("--listen-client-urls", f"http://{address}", "--advertise-client-urls", f"http://{address}"),
+                    *(
+                        "--listen-client-urls",
+                        f"{scheme}://{address}",
+                        "--advertise-client-urls",
+                        f"{scheme}://{address}",
+                    ),
                     *("--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer),
                     *("--initial-cluster", ",".join(f"{name}={url}" for name, url in peers.items())),
                     *("--heartbeat-interval", str(heartbeat_ms), "--election-timeout", str(10 * heartbeat_ms)),

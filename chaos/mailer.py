@@ -4,15 +4,10 @@ import os
 import signal
 
 from chaos.clock import block
-from chaos.provider import post
+from chaos.provider import note
 from worker_sdk import EffectRefused, Permit, SyncRun, Worker
 
-NAME = os.environ.get("CHAOS_WORKER", "worker")
-worker = Worker(name=NAME, lease_ttl=float(os.environ.get("CHAOS_LEASE_TTL", "15")))
-
-
-def note(kind: str, run: SyncRun, detail: str = "") -> None:
-    post(os.environ["CHAOS_PROVIDER"], kind=kind, run_id=run.id, token=run.token, worker=NAME, detail=detail)
+worker = Worker(name=os.environ.get("CHAOS_WORKER"), lease_ttl=float(os.environ.get("CHAOS_LEASE_TTL", "15")))
 
 
 @worker.handler("send")

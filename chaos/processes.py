@@ -54,6 +54,7 @@ class Process:
         folder: Path,
         env: Mapping[str, str] | None = None,
         own_clock: bool = False,
+        clock_offset_s: float = 0,
     ) -> None:
         self.name = name
         self.argv = list(argv)
@@ -63,7 +64,7 @@ class Process:
         self._env = {key: value for key, value in os.environ.items() if not key.startswith(("CLOCKFENCE_", "ETCD_"))}
         self._env |= env or {}
         if self._clock_file is not None:
-            self.step_clock(0)
+            self.step_clock(clock_offset_s)
             self._env |= {
                 "LD_PRELOAD": str(faketime_library()),
                 "FAKETIME_TIMESTAMP_FILE": str(self._clock_file),

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from chaos.clock import until
 from chaos.ntp_server import NtpServer
@@ -16,10 +16,10 @@ CLOCKFENCE = (sys.executable, "-m", "authority")
 
 
 class Authority(Process):
-    def __init__(self, name: str, flags: Sequence[str], folder: Path, own_clock: bool, namespace: str) -> None:
+    def __init__(self, name: str, flags: Sequence[str], folder: Path, namespace: str, **clock: Any) -> None:
         self._namespace = namespace
-        self.address = f"127.0.0.1:{free_port()}"
-        super().__init__(name, [*CLOCKFENCE, "serve", "--listen", self.address, *flags], folder, own_clock=own_clock)
+        self.address = flags[flags.index("--listen") + 1] if "--listen" in flags else f"127.0.0.1:{free_port()}"
+        super().__init__(name, [*CLOCKFENCE, "serve", "--listen", self.address, *flags], folder, **clock)
 
     async def clock_is(self, state: ClockState) -> Clock:
         async with Client(self.address, namespace=self._namespace, tls=False, timeout=1) as client:
@@ -57,12 +57,13 @@ class Stage:
     def address(self) -> str:
         return ",".join(authority.address for authority in self.authorities)
 
-    def start_authority(self, *flags: str, own_clock: bool = False) -> Authority:
+    def start_authority(self, *flags: str, own_clock: bool = False, clock_offset_s: float = 0) -> Authority:
         """On the stage's NTP servers, unless the flags name a source."""
         sources = [] if {"--ntp", "--clock"} & set(flags) else [f"--ntp={server.address}" for server in self.ntp]
         usual = ["--store", self.store, "--ntp-poll", "100ms", "--max-sample-age", "2s", *sources]
+        name = f"authority{len(self.authorities) + 1}"
         authority = Authority(
-            f"authority{len(self.authorities) + 1}", [*usual, *flags], self.folder, own_clock, self.namespace
+            name, [*usual, *flags], self.folder, self.namespace, own_clock=own_clock, clock_offset_s=clock_offset_s
         )
         self.authorities.append(authority)
         self.processes.append(authority)
@@ -81,8 +82,10 @@ class Stage:
         *,
         lease_ttl_s: float = 15,
         own_clock: bool = False,
+        observed: bool = False,
         env: Mapping[str, str] | None = None,
     ) -> Process:
+        argv = [sys.executable, "-m", "chaos.observer", target] if observed else [*CLOCKFENCE, "worker", target]
         settings = {
             "CLOCKFENCE_ADDRESS": self.address,
             "CLOCKFENCE_NAMESPACE": self.namespace,
@@ -90,7 +93,7 @@ class Stage:
             "CHAOS_WORKER": name,
             "CHAOS_LEASE_TTL": str(lease_ttl_s),
         }
-        process = Process(name, [*CLOCKFENCE, "worker", target], self.folder, {**settings, **(env or {})}, own_clock)
+        process = Process(name, argv, self.folder, {**settings, **(env or {})}, own_clock)
         self.processes.append(process)
         return process
 

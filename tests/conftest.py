@@ -1,6 +1,7 @@
 import secrets
 
 import pytest
+import trustme
 from hypothesis import settings
 
 from chaos.etcd import Etcd
@@ -28,6 +29,34 @@ def etcd(tmp_path_factory):
         yield server
     finally:
         server.close()
+
+
+@pytest.fixture
+def own_etcd(tmp_path):
+    """Starts an etcd that the test may break."""
+    started = []
+
+    def start(*flags, size=1, scheme="http"):
+        started.append(server := Etcd(tmp_path, size, flags, scheme))
+        if scheme == "http":
+            server.wait_ready()
+        return server
+
+    yield start
+    for server in started:
+        server.close()
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory):
+    """A CA, a certificate for 127.0.0.1, one for a client, and a client's from another CA."""
+    folder, ca = tmp_path_factory.mktemp("pki"), trustme.CA()
+    ca.cert_pem.write_to_path(folder / "ca.pem")
+    for name, issuer in (("server", ca), ("client", ca), ("stranger", trustme.CA())):
+        issued = issuer.issue_cert("127.0.0.1", common_name=name)
+        issued.cert_chain_pems[0].write_to_path(folder / f"{name}.pem")
+        issued.private_key_pem.write_to_path(folder / f"{name}.key")
+    return folder
 
 
 @pytest.fixture(params=["sqlite", "etcd"])

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import secrets
 import subprocess
@@ -8,6 +9,7 @@ import aiohttp
 
 from chaos.clock import until
 from chaos.stage import CLOCKFENCE
+from worker_sdk import Unavailable
 from worker_sdk._connection import Connection
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
@@ -130,3 +132,19 @@ def history(kit, **filters):
 async def http_get(address, path, **options):
     async with aiohttp.ClientSession() as session, session.get(f"http://{address}{path}", **options) as response:
         return response.status, await response.text()
+
+
+async def status_where(client, holds):
+    async def probe():
+        with contextlib.suppress(Unavailable):
+            return status if holds(status := await client.status()) else None
+
+    return await until(probe, "the status to change", within_s=60)
+
+
+def prune(kit):
+    kit._do(kit.world.prune())
+
+
+def stored_keys(kit):
+    return list(kit.world.store.records["default"])

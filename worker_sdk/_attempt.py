@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from worker_sdk import _clock, codes
 from worker_sdk._clock import NEVER, Mono
 from worker_sdk._link import Link
-from worker_sdk.errors import ClockfenceError, DoNotRetry, InDoubt, NotPerformed, RunExpired, StaleToken
+from worker_sdk.errors import ClockfenceError, DoNotRetry, NotPerformed, RunExpired, StaleToken
 from worker_sdk.values import encode_json, optional_us
 from worker_sdk.wire import worker_pb2 as work
 
@@ -37,7 +37,7 @@ class Attempt:
         self._start_by = _clock.deadline(sent_at, delivery.start_for_us) if delivery.HasField("start_for_us") else NEVER
         self.stopped: Stop | None = None
         self.draining = False
-        self.doubt: InDoubt | None = None
+        self.doubt: ClockfenceError | None = None
         """Once set, the attempt gets no further effect and cannot succeed."""
         self.expired = False
         self._handling: asyncio.Task[Any] | None = None

@@ -73,6 +73,21 @@ class Calls:
                 return
             request.page = page.next_page
 
+    async def download(self, method: str, request: Message, response: type[M]) -> AsyncIterator[M]:
+        """It is tried until its first part comes. After that, a break raises Unavailable."""
+
+        async def begin() -> tuple[M, AsyncIterator[M]]:
+            failures = 0
+            while True:
+                with contextlib.suppress(Unavailable):
+                    return await anext(parts := self.connection.download(method, request, response)), parts
+                await self.connection.back_off(failures := failures + 1)
+
+        first, rest = await self._bounded(begin)
+        yield first
+        async for part in rest:
+            yield part
+
     async def steps(self, run_id: str) -> list[types.Step]:
         """In the order in which they began."""
         listed = self.pages("ListSteps", build(api.ListStepsRequest, run_id=run_id), api.StepPage)

@@ -119,6 +119,16 @@ class Connection:
             failures += 1
             await self.back_off(failures)
 
+    async def download(self, method: str, request: Message, response: type[M]) -> AsyncIterator[M]:
+        """One try at a call that answers with a stream."""
+        address = self._current
+        start: Any = self._channel(address).unary_stream(f"/clockfence.v1.Authority/{method}")
+        try:
+            async for data in start(request.SerializeToString(), metadata=self._metadata):
+                yield response.FromString(data)
+        except grpc.aio.AioRpcError as failure:
+            raise self.failed(address, failure) from None
+
     def stream(self) -> Stream:
         start: Any = self._channel(self._current).stream_stream("/clockfence.v1.Dispatch/Work")
         return _GrpcStream(self, self._current, start(metadata=self._metadata))

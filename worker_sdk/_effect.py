@@ -12,7 +12,7 @@ from worker_sdk import _clock
 from worker_sdk._attempt import Attempt, describe
 from worker_sdk._clock import Mono
 from worker_sdk._threads import invoke
-from worker_sdk.errors import ClockfenceError, ClockUncertain, InDoubt, NotPerformed, RunExpired
+from worker_sdk.errors import ClockfenceError, ClockUncertain, InDoubt, InvalidRequest, NotPerformed, RunExpired
 from worker_sdk.records import optional_instant
 from worker_sdk.values import decode_json, encode_json
 from worker_sdk.wire import types_pb2 as types
@@ -89,7 +89,8 @@ class Effect:
             refusal = error
         finally:
             self._begin_id = request.id
-        if isinstance(refusal, InDoubt):
+        # With a changed input, the effect may have happened all the same. A handler that goes on could repeat it.
+        if isinstance(refusal, InDoubt | InvalidRequest):
             self._attempt.doubt = self._attempt.doubt or refusal
         self._attempt.expired |= isinstance(refusal, RunExpired)
         # If the request was sent twice, its first copy may have left an intent.
@@ -130,7 +131,8 @@ class Effect:
                 doubt = self._doubt(describe(error))
                 await self._report(types.OUTCOME_UNKNOWN, error=describe(error))
                 raise doubt from error
-            await self._report(types.OUTCOME_NOT_PERFORMED, error=describe(error))
+            final = isinstance(error, NotPerformed) and bool(error.final)
+            await self._report(types.OUTCOME_NOT_PERFORMED, error=describe(error), refused=self._started, final=final)
             raise
         log.info(
             "effect %r of run %r performed: token %d, key %s",
@@ -158,8 +160,11 @@ class Effect:
         try:
             text = encode_json(result, f"the result of the effect {self._name!r}")
         except ClockfenceError as unstorable:
+            # A handler that took this error for a failure would act again.
+            error = type(unstorable)(f"{unstorable}. It is recorded as performed, and replays as None")
+            self._attempt.doubt = self._attempt.doubt or error
             await self._report(types.OUTCOME_PERFORMED, error=str(unstorable), reconciled=reconciled)
-            raise type(unstorable)(f"{unstorable}. It is recorded as performed, and replays as None") from None
+            raise error from None
         await self._report(types.OUTCOME_PERFORMED, result_json=text, reconciled=reconciled)
         return decode_json(text)  # What a replay would give.
 

@@ -154,6 +154,7 @@ class Link:
             for renewal in frame.renewals:
                 self._take_renewal(renewal)
             for delivery in frame.deliveries:
+                self._hello.highest_token = max(self._hello.highest_token, delivery.lease.token)
                 beat = self._beats.get(delivery.heartbeat)
                 self._listener.delivered(delivery, beat[0] if beat else None)
             for revocation in frame.revocations:

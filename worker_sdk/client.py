@@ -9,6 +9,7 @@ from typing import Any, Self, Unpack
 from worker_sdk import codes
 from worker_sdk._calls import Calls, build, call_id
 from worker_sdk._connection import Connection, TlsOption
+from worker_sdk.enums import RunState
 from worker_sdk.errors import InvalidRequest, NotFound
 from worker_sdk.lease import Lease
 from worker_sdk.options import Options, When, creation, timing
@@ -113,7 +114,13 @@ class Client:
         """Cancel every schedule that has all of these labels, and return how many."""
         if not labels:
             raise InvalidRequest("give at least one label: none would match every schedule")
-        ids, cancelled = [schedule.id async for schedule in self.get_schedules(labels=labels)], 0
+        found = {schedule.id: None async for schedule in self.get_schedules(labels=labels)}
+        for state in (RunState.READY, RunState.RUNNING, RunState.WAITING, RunState.IN_DOUBT):
+            # A schedule with no boundary left is no longer listed, but its last run may still act.
+            async for run in self.get_runs(labels=labels, state=state):
+                if run.schedule_id not in found and (ended := await self.get_schedule(run.schedule_id)):
+                    found |= {ended.id: None} if labels.items() <= ended.labels.items() else {}
+        ids, cancelled = list(found), 0
         for start in range(0, len(ids), _CANCELS_AT_ONCE):
             cancelled += sum(await asyncio.gather(*map(self.cancel_schedule, ids[start : start + _CANCELS_AT_ONCE])))
         return cancelled
@@ -258,6 +265,12 @@ class Client:
     async def accept_clock(self) -> Clock:
         """Vouch for the sources of the node that answers, which lifts a latch."""
         return Clock.of(await self.calls.call("AcceptClock", api.AcceptClockRequest(), api.Clock))
+
+    async def resume_dispatch(self) -> bool:
+        """End the hold that follows a restore or a rewind. False if there was none."""
+        return (
+            await self.calls.call("ResumeDispatch", api.ResumeDispatchRequest(), api.ResumeDispatchResponse)
+        ).changed
 
     async def status(self) -> Status:
         return Status.of(await self.calls.call("GetStatus", api.GetStatusRequest(), api.Status))

@@ -333,12 +333,21 @@ class Status:
     authority_version: int
     store: str
     store_problem: str | None
+    store_used: int
+    store_quota: int | None
+    """Both in bytes."""
+    held: str | None
+    """Why dispatch waits for `resume_dispatch`."""
     workers: tuple[WorkerStatus, ...]
     schedules: dict[str, int]
     runs: dict[str, int]
     backlog: int
     counts: dict[str, int]
     set_aside: tuple[str, ...]
+    no_room: str | None
+    """Why new work is refused."""
+    pending_bytes: int
+    history_bytes: int
 
     @classmethod
     def of(cls, message: api.Status) -> Self:
@@ -356,4 +365,10 @@ class Status:
             backlog=message.backlog,
             counts=dict(sorted(message.counts.items())),
             set_aside=tuple(message.set_aside),
+            store_used=message.store_used_bytes,
+            store_quota=message.store_quota_bytes or None,
+            held=message.held or None,
+            no_room=message.no_room or None,
+            pending_bytes=message.pending_bytes,
+            history_bytes=message.history_bytes,
         )

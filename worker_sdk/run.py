@@ -115,6 +115,8 @@ class Run(_Facts):
         )
         done = await self._enter(types.STEP_KIND_EFFECT, name)
         self._check_no_doubt()
+        if done is not None and done.state == types.STEP_STATE_NOT_PERFORMED:
+            raise NotPerformed(done.error.partition(": ")[2], final=done.final)
         if done is not None and done.input_json == begin.input_json:
             return decode_json(done.result_json)
         attempt = self._attempt
@@ -170,6 +172,7 @@ class Run(_Facts):
     ) -> Schedule:
         """`client.schedule`, as an effect: a replay returns the same schedule, as it was when made."""
         request = creation(timing(when), action, payload, options)
+        request.definition.dedupe = True  # A replay may send it again hours later.
 
         async def create(permit: Permit) -> str:
             request.call_id = permit.idempotency_key
@@ -221,8 +224,12 @@ class Run(_Facts):
         return self._recorded.pop((kind, name), None)
 
     async def _load(self) -> None:
-        for step in await self.client.calls.steps(self.id):
-            if step.state in (types.STEP_STATE_DONE, types.STEP_STATE_TIMED_OUT):
+        steps = await self.client.calls.steps(self.id)
+        acted = (step for step in steps if step.intents and step.state != types.STEP_STATE_NOT_PERFORMED)
+        last_acted = max((step.sequence for step in acted), default=0)
+        for step in steps:
+            # The handler took a refusal as its answer and acted on it, so it must get the same answer again.
+            if step.state in (types.STEP_STATE_DONE, types.STEP_STATE_TIMED_OUT) or 0 < step.refused_at < last_acted:
                 self._recorded[step.kind, step.name] = step
             elif step.state == types.STEP_STATE_OPEN and step.kind == types.STEP_KIND_EFFECT:
                 self._doubts.add(step.name)

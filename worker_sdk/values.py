@@ -1,6 +1,7 @@
 """Durations, instants and JSON values, to and from their form on the wire."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias
 
@@ -15,6 +16,9 @@ MAX_NESTING = 100
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_PART = re.compile(rf"({NUMBER})\s*(ms|s|m|h|d|w)\s*", re.ASCII)
 
 
 def duration_us(duration: Duration, what: str) -> int:
@@ -24,6 +28,20 @@ def duration_us(duration: Duration, what: str) -> int:
     if not 0 <= seconds * 1_000_000 <= MAX_DURATION_US:
         raise InvalidRequest(f"{what} must be from 0 seconds to 200 years, not {seconds!r} seconds")
     return round(seconds * 1_000_000)
+
+
+def seconds(value: object, what: str) -> float:
+    """From `500ms`, `15s`, `5m`, `1h30m`, `7d`, or plain seconds."""
+    if isinstance(value, str):
+        # "M" could mean months.
+        text = re.sub("[A-LN-Z]|MS", lambda match: match[0].lower(), value.strip())
+        if re.fullmatch(NUMBER, text, re.ASCII):
+            value = float(text)
+        elif text and not _PART.sub("", text):
+            value = sum(float(number) * _UNITS_S[unit] for number, unit in _PART.findall(text))
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise InvalidRequest(f"{what}: {value!r:.60} is not a duration. Write 500ms, 15s, 5m, 1h30m, 7d or seconds")
+    return duration_us(value, what) / 1e6
 
 
 def optional_us(duration: Duration | None, what: str) -> int | None:

@@ -44,7 +44,7 @@ class Worker:
         self.name = name
         self.connection = Connection(address, namespace, token, tls)
         self.handlers: dict[str, Callable[..., Any]] = {}
-        self._ttl_us = duration_us(lease_ttl, "lease_ttl")
+        self.lease_ttl = duration_us(lease_ttl, "lease_ttl") / 1e6
         self._drain_s = duration_us(drain_timeout, "drain_timeout") / 1e6
         self._declared: list[work.Handler] = []
         self._running: tuple[Crew, asyncio.Task[None]] | None = None
@@ -93,7 +93,9 @@ class Worker:
 
     def hello(self) -> work.Hello:
         name = self.name or f"{socket.gethostname()[:100]}:{os.getpid()}"
-        return build(work.Hello, name=name, lease_ttl_us=self._ttl_us, handlers=self._declared)
+        return build(
+            work.Hello, name=name, lease_ttl_us=duration_us(self.lease_ttl, "lease_ttl"), handlers=self._declared
+        )
 
     async def run(self) -> None:
         """Work until SIGTERM or SIGINT, and then drain. A second signal cuts the drain short."""

@@ -107,7 +107,7 @@ async def list_runs(leader: Leader, request: api.ListRunsRequest) -> api.RunPage
         # The run that has its schedule's id is in no index under that id.
         own = batch.find_run(query.schedule_id) if query.schedule_id and not request.page else None
         page = queries.live_page(batch.state.runs, query, token[1:])
-        found = [(token, own)] if own and query.matches(own) and wanted(own) else []
+        found = [(token, own)] if own and not own.pruned and query.matches(own) and wanted(own) else []
         found += [(_live(at), run) for at, run in page.items]
         history = _FILED if state is None or state.finished else None
         then = _live(page.resume_after) if page.resume_after else history
@@ -145,7 +145,7 @@ async def _history(
         except UNREADABLE:
             continue  # Asking for it by id gives the cause.
         # A posting is stale if its item has been reopened since.
-        if item is not None and item.filed == sequence and query.matches(item):
+        if item is not None and item.filed == sequence and not item.pruned and query.matches(item):
             found.append((("filed", sequence, offset + 1), item))
     return found, then
 
@@ -189,7 +189,7 @@ async def list_steps(leader: Leader, request: api.ListStepsRequest) -> api.StepP
         return [(("open", 0, slot), types.Step.FromString(data)) for slot, data in copies]
 
     items = await leader.ask(open_steps)
-    prefix = keys.done(Kind.STEP, keys.step_id(request.run_id, ""))
+    prefix = keys.steps_of(request.run_id)
     start = prefix + (after.encode(errors="replace") + b"\0" if phase == "done" else b"")
     done = await leader.scan(start, keys.end_of(prefix), 2 * PAGE_ITEMS)
     items += [(("done", 0, key[len(prefix) :].decode()), stored.Step.FromString(data).step) for key, data in done]

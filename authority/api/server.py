@@ -1,52 +1,36 @@
-"""Puts the services on a port, and turns their errors into gRPC statuses."""
+"""Puts the services on a port."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, NoReturn, TypeVar
+from collections.abc import AsyncIterator
+from typing import Any
 
 import grpc
-import structlog
-from google.protobuf import message_factory
-from google.protobuf.descriptor import MethodDescriptor
-from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
-from authority.api.service import AuthorityService
-from authority.api.stream import serve_worker
+from authority.api.access import Access
+from authority.api.calls import Call, Calls, abort
+from authority.api.tls import ServerTls
 from authority.node.node import Node
-from authority.node.seat import NotLeader, Seat
-from authority.store.contract import StoreError
-from worker_sdk import codes
 from worker_sdk.address import Address
-from worker_sdk.errors import ClockfenceError, InvalidRequest, Unavailable
+from worker_sdk.errors import ClockfenceError, Denied
 from worker_sdk.wire import authority_pb2 as api
-from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
-
-log = structlog.get_logger()
-M = TypeVar("M", bound=Message)
-Context = grpc.aio.ServicerContext[bytes, bytes]
 
 AUTHORITY = api.DESCRIPTOR.services_by_name["Authority"]
 DISPATCH = work.DESCRIPTOR.services_by_name["Dispatch"]
 
-_HEALTH_S = 0.2
-_STATUS = {
-    types.REASON_INVALID_REQUEST: grpc.StatusCode.INVALID_ARGUMENT,
-    types.REASON_CONFLICT: grpc.StatusCode.ALREADY_EXISTS,
-    types.REASON_NOT_FOUND: grpc.StatusCode.NOT_FOUND,
-    types.REASON_UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
-    types.REASON_CLOCK_UNCERTAIN: grpc.StatusCode.FAILED_PRECONDITION,
-    types.REASON_DENIED: grpc.StatusCode.PERMISSION_DENIED,
-    types.REASON_LIMIT_EXCEEDED: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    types.REASON_IN_DOUBT: grpc.StatusCode.FAILED_PRECONDITION,
-    types.REASON_STALE_TOKEN: grpc.StatusCode.ABORTED,
-    types.REASON_RUN_EXPIRED: grpc.StatusCode.OUT_OF_RANGE,
-}
+_HEALTH_S = 0.25
+_RELOAD_S = 1.0
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # By default, two servers would silently share a port.
     ("grpc.max_receive_message_length", 8 * 1024 * 1024),
+    ("grpc.server_handshake_timeout_ms", 10_000),
+    # A call that is not being read may buffer one window. Left to grow, that reaches megabytes.
+    ("grpc.http2.bdp_probe", 0),
+    # By default, gRPC drops new calls at random once 1,000 wait to be picked up.
+    ("grpc.server.max_pending_requests", 20_000),
+    ("grpc.server.max_pending_requests_hard_limit", 30_000),
     # Clients ping to find a frozen leader; the server pings to find a vanished client.
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.http2.max_ping_strikes", 0),
@@ -58,94 +42,62 @@ _OPTIONS = (
 class Server:
     """Health: the empty name is the process. The Dispatch service is SERVING only while it can dispatch."""
 
-    def __init__(self, node: Node, address: Address) -> None:
-        self._node = node
-        self._service = AuthorityService(node)
+    def __init__(self, node: Node, address: Address, access: Access, tls: ServerTls | None) -> None:
+        self._node, self._access = node, access
         self._health = health.aio.HealthServicer()
         self._server = grpc.aio.server(options=_OPTIONS)
-        unary: dict[str, Any] = {
-            method.name: grpc.unary_unary_rpc_method_handler(self._unary(method)) for method in AUTHORITY.methods
-        }
-        streams: dict[str, Any] = {"Work": grpc.stream_stream_rpc_method_handler(self._work)}
-        self._server.add_generic_rpc_handlers(
-            [
-                grpc.method_handlers_generic_handler(AUTHORITY.full_name, unary),
-                grpc.method_handlers_generic_handler(DISPATCH.full_name, streams),
-            ]
-        )
+        calls = Calls(node, access)
+        for service in (AUTHORITY, DISPATCH):
+            handlers: dict[str, Any] = {method.name: calls.handler(method) for method in service.methods}
+            self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        names = (AUTHORITY.full_name, DISPATCH.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
-        reflection.enable_server_reflection(names, self._server)
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(_Reflection(access), self._server)  # type: ignore[no-untyped-call]
         try:
-            self._server.add_insecure_port(str(address))
+            if tls is None:
+                self._server.add_insecure_port(str(address))
+            else:
+                self._server.add_secure_port(str(address), tls.for_grpc())
         except RuntimeError:
             raise ClockfenceError(f"cannot listen on {address}: it is in use, or is not this host's") from None
 
     async def start(self) -> None:
         await self._server.start()
-        self._reporter = asyncio.create_task(self._report_health())
+        self._chores = [asyncio.create_task(self._report_health()), asyncio.create_task(self._reload_tokens())]
 
     async def stop(self) -> None:
-        self._reporter.cancel()
+        for chore in self._chores:
+            chore.cancel()
         await self._server.stop(grace=0.2)
 
     async def _report_health(self) -> None:
         status, reported = health_pb2.HealthCheckResponse, dict[str, bool]()
         while True:
-            leading = any(seat.leader for seat in self._node.seats.values())
-            dispatching = leading and self._node.clock.now().trusted is not None
-            for name, serving in ((AUTHORITY.full_name, leading), (DISPATCH.full_name, dispatching)):
+            leaders = [seat for seat in self._node.seats.values() if seat.leader]
+            dispatching = any(not seat.head.held for seat in leaders) and self._node.clock.now().trusted is not None
+            for name, serving in ((AUTHORITY.full_name, bool(leaders)), (DISPATCH.full_name, dispatching)):
                 if reported.get(name) != serving:
                     reported[name] = serving
                     await self._health.set(name, status.SERVING if serving else status.NOT_SERVING)
             await asyncio.sleep(_HEALTH_S)
 
-    def _unary(self, method: MethodDescriptor) -> Callable[[bytes, Any], Awaitable[bytes]]:
-        answer = getattr(self._service, method.name)
-        request_type = message_factory.GetMessageClass(method.input_type)
+    async def _reload_tokens(self) -> None:
+        while True:
+            await asyncio.sleep(_RELOAD_S)
+            self._access.reload()
 
-        async def handle(data: bytes, context: Context) -> bytes:
-            try:
-                response: Message = await answer(self._seat(context), _parse(request_type, data))
-                return response.SerializeToString()
-            except Exception as error:
-                await _abort(context, error)
 
-        return handle
+class _Reflection:
+    """For any caller that is known. Only health is open to all, since probes carry no token."""
 
-    async def _work(self, incoming: AsyncIterator[bytes], context: Context) -> None:
-        async def send(frame: work.AuthorityFrame) -> None:
-            try:
-                await context.write(frame.SerializeToString())
-            except (grpc.aio.InternalError, grpc.aio.UsageError):
-                raise Unavailable("the worker has gone") from None
+    def __init__(self, access: Access) -> None:
+        names = (AUTHORITY.full_name, DISPATCH.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
+        self._access = access
+        self._inner: Any = reflection.aio.ReflectionServicer(names)
 
+    async def ServerReflectionInfo(self, requests: Any, context: Any) -> AsyncIterator[Any]:
         try:
-            leader = await self._seat(context).lead()
-            await serve_worker(leader, (_parse(work.WorkerFrame, data) async for data in incoming), send)
-        except Exception as error:
-            await _abort(context, error)
-
-    def _seat(self, context: Context) -> Seat:
-        metadata = {key: value for key, value in context.invocation_metadata() or ()}  # noqa: C416
-        return self._node.seat(str(metadata.get(codes.NAMESPACE_KEY, "default")))
-
-
-def _parse(kind: type[M], data: bytes) -> M:
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise InvalidRequest(f"the request is not a {kind.DESCRIPTOR.full_name}") from None
-
-
-async def _abort(context: Context, error: Exception) -> NoReturn:
-    if isinstance(error, StoreError):
-        error = Unavailable(f"the store is unavailable: {error}")
-    elif not isinstance(error, ClockfenceError):
-        log.error("request_failed", exc_info=error)
-        error = ClockfenceError("the authority failed on this request; see its log")
-    encoded = codes.encode_error(error)
-    trailers = [(codes.REASON_KEY, types.Reason.Name(encoded.reason))]
-    if isinstance(error, NotLeader) and error.leader:
-        trailers.append((codes.LEADER_KEY, error.leader))
-    await context.abort(_STATUS.get(encoded.reason, grpc.StatusCode.INTERNAL), encoded.message, tuple(trailers))
+            Call("ServerReflectionInfo", context, self._access).identify()
+        except Denied as error:
+            await abort(context, error)
+        async for response in self._inner.ServerReflectionInfo(requests, context):
+            yield response

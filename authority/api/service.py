@@ -3,16 +3,17 @@
 import asyncio
 import contextlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from authority.api import listing, staging
+from authority.api import door, listing, staging
 from authority.clock.units import SECOND_US, Utc
-from authority.core import backfill, control, creation, effects, explain, intake, leases, limits, steps, views
+from authority.core import backfill, control, creation, effects, explain, intake, leases, limits, rewind, steps, views
 from authority.core.batch import Batch
 from authority.core.keys import Kind
 from authority.core.model import Run
+from authority.node import backup
 from authority.node.leader import Leader
 from authority.node.node import Node
 from authority.node.seat import Seat
@@ -33,15 +34,15 @@ class AuthorityService:
     async def CreateSchedules(self, seat: Seat, request: api.CreateSchedulesRequest) -> api.ScheduleResults:
         limits.check_count(len(request.items), limits.ITEMS_PER_CALL, "items in one call")
         leader, accepted = await seat.lead(), list[intake.Creation | ClockfenceError]()
-        chunks: dict[bytes, bytes] = {}
+        no_room = leader.state.no_room
         for item in request.items:
             try:
-                accepted.append(wanted := intake.accept(item))
+                wanted = intake.accept(item)
+                accepted.append(wanted._replace(no_room=no_room) if wanted.staged else wanted)
             except ClockfenceError as error:
                 accepted.append(error)
-            else:
-                chunks |= {} if wanted.dry_run else wanted.chunks
-        await staging.stage(leader, chunks)
+        real = (wanted for wanted in accepted if isinstance(wanted, intake.Creation) and not wanted.dry_run)
+        await staging.stage(leader, *(wanted.staged for wanted in real if not no_room))
 
         def create(batch: Batch, wanted: intake.Creation | ClockfenceError) -> api.ScheduleResult:
             if isinstance(wanted, ClockfenceError):
@@ -49,8 +50,8 @@ class AuthorityService:
             schedule, changed, created = creation.create(batch, wanted)
             planned = wanted.dry_run and changed
             message = views.schedule_message(schedule, None if planned else batch.state)
-            if planned and wanted.chunks:
-                message.definition.payload_json = b"".join(wanted.chunks.values()).decode()
+            if wanted.staged and wanted.staged.reference == schedule.definition.payload_reference:
+                message.definition.payload_json = b"".join(wanted.staged.chunks).decode()
             return api.ScheduleResult(schedule=message, changed=changed, created=created)
 
         return api.ScheduleResults(items=await _each(leader, accepted, create, api.ScheduleResult))
@@ -58,7 +59,9 @@ class AuthorityService:
     async def GetSchedules(self, seat: Seat, request: api.GetRequest) -> api.ScheduleResults:
         def get(batch: Batch, id: str) -> api.ScheduleResult:
             schedule = batch.find_schedule(_id(id))
-            return api.ScheduleResult(schedule=views.schedule_message(schedule, batch.state) if schedule else None)
+            if schedule is None or schedule.pruned:
+                return api.ScheduleResult()
+            return api.ScheduleResult(schedule=views.schedule_message(schedule, batch.state))
 
         return api.ScheduleResults(items=await _each(await seat.lead(), request.ids, get, api.ScheduleResult))
 
@@ -92,17 +95,12 @@ class AuthorityService:
                 first, last = Utc(run.span.first_us), Utc(run.span.last_us)
                 del boundaries[bisect_left(boundaries, first) : bisect_right(boundaries, last)]
         fills = (partial(backfill.fill, request=request, planned=plan, boundary=at) for at in boundaries)
-        answer = api.BackfillScheduleResponse()
-        for outcome in await leader.ask_each(fills):
-            if isinstance(outcome, ClockfenceError):
-                raise outcome
-            answer.run_ids.extend([outcome] if outcome else [])
-        return answer
+        return api.BackfillScheduleResponse(run_ids=filter(None, await leader.ask_all(fills)))
 
     async def GetRuns(self, seat: Seat, request: api.GetRequest) -> api.RunResults:
         def get(batch: Batch, id: str) -> api.RunResult:
             run = batch.find_run(_id(id))
-            return api.RunResult(run=views.run_message(run, batch.now) if run else None)
+            return api.RunResult(run=views.run_message(run, batch.now) if run and not run.pruned else None)
 
         return api.RunResults(items=await _each(await seat.lead(), request.ids, get, api.RunResult))
 
@@ -199,6 +197,8 @@ class AuthorityService:
             seat.store_problem,
         )
         status.leader, status.authority_version = seat.leader_address, seat.head.term
+        status.held, quota = seat.head.held, self._node.quota
+        status.store_used_bytes, status.store_quota_bytes = quota.used_bytes, quota.store_bytes
         status.clock.CopyFrom(self._node.clock.message())
         return status
 
@@ -208,6 +208,15 @@ class AuthorityService:
             if each.leader is not None:
                 await each.leader.ask(lambda batch: None)  # Any commit stores the clock's latch.
         return self._node.clock.message()
+
+    async def ResumeDispatch(self, seat: Seat, request: api.ResumeDispatchRequest) -> api.ResumeDispatchResponse:
+        return api.ResumeDispatchResponse(changed=await (await seat.lead()).ask(rewind.resume))
+
+    async def Backup(self, namespace: str, request: api.BackupRequest) -> AsyncGenerator[api.BackupPart, None]:
+        only = namespace if request.this_namespace_only else None
+        async with contextlib.aclosing(backup.read_store(self._node.store, only)) as pages:
+            async for page in pages:
+                yield api.BackupPart(page=page.SerializeToString())
 
 
 def _id(id: str) -> str:
@@ -245,6 +254,7 @@ async def _run_after(leader: Leader, command: Callable[[Batch], Run]) -> api.Run
 
 
 async def _hold(signal: asyncio.Event, hold_us: int) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(min(hold_us, _MAX_HOLD_US) / SECOND_US):
-            await signal.wait()
+    async with door.aside():
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(hold_us, _MAX_HOLD_US) / SECOND_US):
+                await signal.wait()

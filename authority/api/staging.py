@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 
 from authority.core import values
 from authority.core.batch import Batch
+from authority.core.values import Staged
 from authority.node.leader import Leader
 from worker_sdk.errors import NotFound
 from worker_sdk.wire import authority_pb2 as api
@@ -16,19 +17,23 @@ from worker_sdk.wire import worker_pb2 as work
 _ANSWER_BYTES = 2_000_000  # An answer takes no further item once it is this large.
 
 
-def writes(chunks: dict[bytes, bytes]) -> list[Callable[[Batch], None]]:
-    return [partial(Batch.write, key=key, value=chunk) for key, chunk in chunks.items()]
+def writes(staged: Staged | None) -> list[Callable[[Batch], None]]:
+    if staged is None:
+        return []
+    parts = zip(values.chunk_keys(staged.reference), staged.chunks, strict=True)
+    return [partial(Batch.stage, reference=staged.reference, key=key, chunk=chunk) for key, chunk in parts]
 
 
-async def stage(leader: Leader, chunks: dict[bytes, bytes]) -> None:
-    if chunks:
-        await leader.ask_each(writes(chunks))
+async def stage(leader: Leader, *staged: Staged | None) -> None:
+    distinct = {one.reference: one for one in staged if one}
+    if distinct:
+        await leader.ask_all([write for one in distinct.values() for write in writes(one)])
 
 
 async def stage_text(leader: Leader, text: str, what: str) -> str:
     values.check(text, what)
-    stored, chunks = values.split(text)
-    await stage(leader, chunks)
+    stored, staged = values.split(text)
+    await stage(leader, staged)
     return stored
 
 

@@ -59,7 +59,7 @@ async def serve_worker(leader: Leader, frames: AsyncIterator[work.WorkerFrame], 
     arrived = leader.clock.mono()
     session, outbox = workers.session_for(first.hello, arrived), Outbox()
     leader.attach(session, outbox)
-    leader.post(partial(workers.connect, session=session, first=first.heartbeat, arrived=arrived), heartbeat=True)
+    leader.post(partial(workers.connect, session=session, frame=first, arrived=arrived), heartbeat=True)
     pumps: list[asyncio.Future[Any]] = [
         asyncio.create_task(_receive(leader, session, first, frames)),
         asyncio.create_task(_transmit(leader, outbox, send)),
@@ -89,7 +89,7 @@ async def _receive(
             leader.post(beat, heartbeat=True)
         for checked in map(requests.Checked, frame.requests):
             # The lane keeps its order, so chunks are written no later than the record that names them.
-            for write in staging.writes(checked.chunks):
+            for write in staging.writes(checked.staged):
                 leader.post(write)
             leader.post(partial(requests.answer, session=session, checked=checked))
         if undecided_bytes > _UNDECIDED_BYTES or len(leader.inbox.workers) + len(leader.inbox.heartbeats) > _UNDECIDED:

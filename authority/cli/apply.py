@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 from authority.cli import entry
 from authority.cli.parsing import known_keys, read_toml
+from authority.core import limits
 from worker_sdk import Client, ClockfenceError, InvalidRequest, Schedule, ScheduleState
 from worker_sdk._calls import build
 from worker_sdk.wire import authority_pb2 as api
@@ -118,6 +120,9 @@ def _differences(old: Schedule, new: Schedule) -> dict[str, tuple[Any, Any]]:
 
 def _check_shared_tasks(path: Path, schedules: list[Schedule]) -> None:
     """The authority checks each entry against what is stored, but cannot see the rest of the file."""
+    for task_id, count in Counter(schedule.task_id for schedule in schedules).items():
+        with _naming(f"{path}: the task_id {task_id!r}"):
+            limits.check_count(count, limits.SCHEDULES_PER_TASK, "schedules with one task_id")
     first: dict[str, Schedule] = {}
     for schedule in schedules:
         other = first.setdefault(schedule.task_id, schedule)

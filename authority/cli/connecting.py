@@ -10,8 +10,8 @@ from typing import Annotated, Any, TypeVar
 from typer import Option
 
 from authority.cli import output
-from authority.cli.parsing import seconds
 from worker_sdk import Client
+from worker_sdk.values import seconds
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Any, cast
 
-from authority.cli.parsing import known_keys, moment, seconds
+from authority.cli.parsing import known_keys, moment
 from worker_sdk import InvalidRequest, Retry
 from worker_sdk.options import Options, creation
-from worker_sdk.values import duration_us
+from worker_sdk.values import duration_us, seconds
 from worker_sdk.wire import authority_pb2 as api
 
 _WHEN = {

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from authority.cli import output, runs, schedules, serve, status, upcoming
+from authority.cli import backups, output, runs, schedules, serve, status, tokens, upcoming
 from authority.store.contract import StoreError
 from worker_sdk.errors import ClockfenceError, InvalidRequest
 
@@ -40,6 +40,10 @@ app.command("dev", help="Run an authority for development: SQLite in ./.clockfen
 app.command()(serve.worker)
 app.command()(status.status)
 app.command("next")(upcoming.next_times)
+app.command()(backups.backup)
+app.command()(backups.restore)
+app.command()(backups.resume)
+app.add_typer(tokens.app, name="token")
 app.add_typer(schedules.app, name="schedule")
 app.add_typer(runs.app, name="run")
 app.add_typer(status.clock_app, name="clock")

@@ -28,13 +28,17 @@ class Answer:
         self.shown = [line(part) if isinstance(part, str) else part for part in shown if part is not None]
 
     def print(self, as_json: bool) -> None:
-        if as_json:
+        if as_json and self._data is not None:
             print(json.dumps(self._data, default=_plain, indent=2))
             return
         # In a pipe, one record stays on one line.
         console = Console(width=None if sys.stdout.isatty() else _UNLIMITED, highlight=False)
         for part in self.shown:
             console.print(part, soft_wrap=isinstance(part, Text))
+
+
+def json_line(record: object, **more: object) -> str:
+    return json.dumps(_plain(record) | more, default=_plain)  # type: ignore[operator]
 
 
 def _plain(value: Any) -> object:
@@ -85,6 +89,10 @@ def duration(seconds: float | None) -> str | None:
         count, rest = divmod(rest, size)
         text += f"{count:.0f}{unit}" if count else ""
     return f"{text}{round(rest, 6):g}s" if rest or not text else text
+
+
+def size(count_bytes: int) -> str:
+    return f"{count_bytes / 1024**3:,.1f} GiB" if count_bytes >= 1024**3 else f"{count_bytes / 1024**2:.1f} MiB"
 
 
 def milliseconds(seconds: float | None, sign: str = "+") -> str | None:

@@ -13,25 +13,15 @@ from authority.clock import system
 from authority.clock.units import to_datetime
 from authority.timetable import zones
 from worker_sdk.errors import InvalidRequest
-from worker_sdk.values import duration_us
-
-_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
-_PART = re.compile(rf"({_NUMBER})\s*(ms|s|m|h|d|w)\s*", re.ASCII)
+from worker_sdk.values import NUMBER, seconds
 
 
-def seconds(value: object, what: str) -> float:
-    """From `500ms`, `15s`, `5m`, `1h30m`, `7d`, or plain seconds."""
-    if isinstance(value, str):
-        # "M" could mean months.
-        text = re.sub("[A-LN-Z]|MS", lambda match: match[0].lower(), value.strip())
-        if re.fullmatch(_NUMBER, text, re.ASCII):
-            value = float(text)
-        elif text and not _PART.sub("", text):
-            value = sum(float(number) * _UNITS_S[unit] for number, unit in _PART.findall(text))
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise InvalidRequest(f"{what}: {value!r:.60} is not a duration. Write 500ms, 15s, 5m, 1h30m, 7d or seconds")
-    return duration_us(value, what) / 1e6
+def size_bytes(value: object) -> int:
+    """From `512MiB`, `2GB` or plain bytes."""
+    match = re.fullmatch(rf"({NUMBER})\s*(?:([kmgt])(i?))?b?", str(value).strip().lower(), re.ASCII)
+    if match is None or len(match[1]) > 20:
+        raise InvalidRequest(f"{value!r:.60} is not a size. Write 64MiB, 2GB or bytes")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 def moment(text: str | None, what: str, zone: str | None = None) -> datetime | None:

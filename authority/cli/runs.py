@@ -1,5 +1,6 @@
 """`clockfence run ...`"""
 
+import contextlib
 import shlex
 from collections.abc import Iterator
 from typing import Annotated
@@ -10,7 +11,7 @@ from typer import Argument, Option, Typer
 
 from authority.cli import parsing, schedules
 from authority.cli.connecting import ActionOption, DryRunOption, LabelOption, LimitOption, client_command, first
-from authority.cli.output import Answer, compact, facts, line, milliseconds, table
+from authority.cli.output import Answer, compact, facts, json_line, line, milliseconds, table
 from authority.cli.upcoming import local
 from worker_sdk import Client, Conflict, InvalidRequest, NotFound, RunRecord, RunState, Step, StepKind, StepState
 from worker_sdk.address import DEFAULT_ADDRESS
@@ -47,6 +48,28 @@ async def list_runs(
     return Answer(
         found, table(("id", "state", "action", "scheduled", "attempts", "error"), rows) if found else "No runs."
     )
+
+
+@app.command()
+@client_command
+async def export(
+    client: Client,
+    schedule: ScheduleOption = None,
+    action: ActionOption = None,
+    label: LabelOption = None,
+    state: Annotated[str | None, Option("--state", metavar="STATE", help="Only in this state.")] = None,
+    since: SinceOption = None,
+    steps: Annotated[bool, Option("--steps", help="With each run's steps and effects.")] = False,
+) -> Answer:
+    """Write runs to standard output as JSON Lines.
+
+    Example: clockfence run export --since 24h --steps > runs.jsonl
+    """
+    start, labels = parsing.recent(since, "--since"), parsing.labels(label)
+    async for run in client.get_runs(schedule_id=schedule, action=action, labels=labels, state=state, since=start):
+        with contextlib.suppress(NotFound):  # It has just been pruned.
+            print(json_line(run, steps=await client.get_steps(run.id)) if steps else json_line(run))
+    return Answer(None)
 
 
 @app.command()

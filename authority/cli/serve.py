@@ -1,11 +1,7 @@
 """The commands that run until stopped: serve, dev and worker."""
 
 import asyncio
-import importlib
 import logging
-import os
-import sys
-import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated
@@ -14,8 +10,9 @@ from typer import Argument, Context, Option
 
 from authority.cli import settings
 from authority.cli.connecting import AddressOption, NamespaceOption
-from worker_sdk import Worker
-from worker_sdk.errors import ClockfenceError, InvalidRequest
+from worker_sdk.loading import load_worker
+
+_EACH = "For each namespace"
 
 
 def _flag(metavar: str, help: str, panel: str) -> object:
@@ -43,6 +40,23 @@ def serving(defaults: Mapping[str, object]) -> Callable[..., None]:
         namespace: Annotated[
             list[str] | None, _flag("NAME", "Serve only this one; repeatable. Default: any.", "Store")
         ] = None,
+        lead: Annotated[
+            list[str] | None, _flag("NAME", "Take the lead of this namespace whenever it can; repeatable.", "Store")
+        ] = None,
+        store_quota: Annotated[
+            str | None, _flag("SIZE", "Default: etcd's quota, or what the disk can hold.", "Store")
+        ] = None,
+        retention: Annotated[str | None, _flag("DURATION", "How long history is kept. Default: 30d.", _EACH)] = None,
+        retention_size: Annotated[str | None, _flag("SIZE", "How much of it. Default: 512MiB.", _EACH)] = None,
+        dedupe_window: Annotated[
+            str | None, _flag("DURATION", "How long a chosen id is remembered. Default: 7d.", _EACH)
+        ] = None,
+        max_pending: Annotated[str | None, _flag("N", "Live schedules, or runs. Default: 2,000,000.", _EACH)] = None,
+        max_pending_size: Annotated[str | None, _flag("SIZE", "With their payloads. Default: 1GiB.", _EACH)] = None,
+        tls_cert: Annotated[str | None, _flag("FILE", "The certificate, for gRPC and HTTP.", "Access")] = None,
+        tls_key: Annotated[str | None, _flag("FILE", "Its key.", "Access")] = None,
+        tls_client_ca: Annotated[str | None, _flag("FILE", "Ask for certificates that this signed.", "Access")] = None,
+        tokens: Annotated[str | None, _flag("FILE", "Ask for a token from `clockfence token add`.", "Access")] = None,
         ntp: Annotated[
             list[str] | None, _flag("HOST", "An NTP server, with an optional :PORT; repeatable.", "Clock")
         ] = None,
@@ -82,26 +96,7 @@ def worker(
 
     Example: clockfence worker app:worker
     """
-    found = _import_worker(target)
+    found = load_worker(target)
     found.connection = found.connection.redirected(address, namespace)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     asyncio.run(found.run())
-
-
-def _import_worker(target: str) -> Worker:
-    module_name, _, name = target.partition(":")
-    module_name = module_name.removesuffix(".py").replace("/", ".").lstrip(".")
-    if not module_name or not name:
-        raise InvalidRequest(f"{target!r} is not MODULE:NAME, such as app:worker")
-    sys.path.insert(0, os.getcwd())
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-        where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-        raise ClockfenceError(f"cannot import {module_name}: {type(error).__name__}: {error}{where}") from None
-    found = getattr(module, name, None)
-    if not isinstance(found, Worker):
-        others = [key for key, value in vars(module).items() if isinstance(value, Worker)]
-        raise InvalidRequest(f"{target} is not a Worker" + (f"; try {module_name}:{others[0]}" if others else ""))
-    return found

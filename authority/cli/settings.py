@@ -2,16 +2,20 @@
 
 import ipaddress
 import os
+import re
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from authority.cli.parsing import known_keys, read_toml, seconds
+from authority.cli.parsing import known_keys, read_toml, size_bytes
+from authority.clock.units import SECOND_US
+from authority.core.quota import Quota
 from worker_sdk.address import DEFAULT_PORT, Address, parse_address
 from worker_sdk.codes import check_namespace
 from worker_sdk.errors import InvalidRequest
+from worker_sdk.values import seconds
 
 _DEFAULT_LISTEN = Address("127.0.0.1", DEFAULT_PORT)
 _DEFAULT_HTTP = Address("127.0.0.1", DEFAULT_PORT + 1)
@@ -36,6 +40,16 @@ def _positive_seconds(value: object) -> float:
     if (duration_s := seconds(value, "the value")) < 0.001:
         raise InvalidRequest(f"{value!r} is less than 1ms")
     return duration_s
+
+
+def _path(value: object) -> Path:
+    return Path(os.path.expanduser(_text(value)))
+
+
+def _count(value: object) -> int:
+    if not re.fullmatch(r"[1-9][0-9_,]{0,14}", str(value).strip()):
+        raise InvalidRequest(f"expected a whole number from 1, not {value!r}")
+    return int(re.sub("[_,]", "", str(value)))
 
 
 def _switch(value: object) -> bool:
@@ -81,6 +95,17 @@ class Settings:
     skew_budget: float = _setting(0.5, _positive_seconds)
     ntp_poll: float = _setting(16.0, _positive_seconds)
     max_sample_age: float = _setting(120.0, _positive_seconds)
+    lead: tuple[str, ...] = _setting((), _many(check_namespace))
+    retention: float = _setting(Quota.retention_us / SECOND_US, _positive_seconds)
+    retention_size: int = _setting(Quota.history_bytes, size_bytes)
+    dedupe_window: float = _setting(Quota.dedupe_us / SECOND_US, _positive_seconds)
+    max_pending: int = _setting(Quota.pending, _count)
+    max_pending_size: int = _setting(Quota.pending_bytes, size_bytes)
+    store_quota: int = _setting(0, size_bytes)
+    tls_cert: Path | None = _setting(None, _path)
+    tls_key: Path | None = _setting(None, _path)
+    tls_client_ca: Path | None = _setting(None, _path)
+    tokens: Path | None = _setting(None, _path)
     insecure: bool = _setting(False, _switch)
     log_format: str = _setting("text", _one_of("text", "json"))
     log_level: str = _setting("info", _one_of("debug", "info", "warning", "error"))
@@ -89,6 +114,12 @@ class Settings:
     def http_address(self) -> Address | None:
         """The default port goes with the default --listen, so that a second node needs only one flag."""
         return self.http or (_DEFAULT_HTTP if self.listen == _DEFAULT_LISTEN else None)
+
+    @property
+    def quota(self) -> Quota:
+        retention_us, dedupe_us = (int(duration * SECOND_US) for duration in (self.retention, self.dedupe_window))
+        limits = (self.max_pending, self.max_pending_size, self.store_quota)
+        return Quota(retention_us, self.retention_size, dedupe_us, *limits)
 
     @property
     def advertised(self) -> Address:
@@ -135,10 +166,16 @@ def _check(settings: Settings) -> None:
         raise InvalidRequest("choose one source of time: --ntp HOST (three are best), --clock kernel or --clock host")
     if settings.max_sample_age <= (settings.ntp_poll if settings.ntp else 1):
         raise InvalidRequest("--max-sample-age must be longer than the time between samples (--ntp-poll, or else 1s)")
+    if bool(settings.tls_cert) != bool(settings.tls_key) or (settings.tls_client_ca and not settings.tls_cert):
+        raise InvalidRequest("TLS needs both --tls-cert and --tls-key")
+    if settings.namespace and not set(settings.lead) <= set(settings.namespace):
+        raise InvalidRequest("--lead names a namespace that --namespace leaves out")
+    protected = settings.tls_cert and (settings.tokens or settings.tls_client_ca)
     for address in (settings.listen, settings.http_address):
-        if address is not None and not _is_loopback(address) and not settings.insecure:
+        if address is not None and not (_is_loopback(address) or protected or settings.insecure):
             raise InvalidRequest(
-                f"anyone who can reach {address} could run and read everything. Pass --insecure to allow that"
+                f"{address} is beyond loopback, so it needs --tls-cert and --tls-key, with --tokens or "
+                "--tls-client-ca. Or pass --insecure"
             )
 
 

@@ -3,7 +3,7 @@
 from typer import Typer
 
 from authority.cli.connecting import client_command
-from authority.cli.output import Answer, counted, facts, milliseconds, table
+from authority.cli.output import Answer, counted, facts, milliseconds, size, table
 from worker_sdk import Client, Status
 
 clock_app = Typer(help="Steer the authority's trust in its clock.", no_args_is_help=True)
@@ -25,6 +25,9 @@ def describe(status: Status) -> Answer:
         namespace=status.namespace,
         leader=f"{status.leader or 'none'} ({role}), term {status.authority_version}",
         store=status.store + (f" is unavailable: {status.store_problem}" if status.store_problem else ""),
+        store_use=status.store_quota and f"{size(status.store_used)} of {size(status.store_quota)}",
+        held=status.held and f"{status.held}. Run `clockfence resume`",
+        refusing=status.no_room and f"new work, because {status.no_room}",
         schedules=counted(status.schedules) if leading else None,
         runs=counted(status.runs) if leading else None,
         backlog=f"{status.backlog:,} due" if leading else None,

@@ -24,7 +24,7 @@ def begin(batch: Batch, run: Run, session: Session) -> None:
         attempt=run.attempt,
         worker=session.worker,
         token=batch.token,
-        authority_version=state.term,
+        authority_version=state.head.term,
         clock=evidence(batch.now),
         lease_ttl_us=session.ttl_us,
     )
@@ -163,6 +163,9 @@ def hand_back(batch: Batch, run: Run, ending: str) -> None:
 
 
 def fail(batch: Batch, run: Run, error: str, *, final: bool = False, retry_after_us: int = 0) -> None:
+    if run.lease is not None and run.lease.void:
+        hand_back(batch, run, error)
+        return
     _end(batch, run, error)
     run.error = error
     batch.count("attempt_failed")

@@ -27,6 +27,8 @@ def plan(batch: Batch, request: api.BackfillScheduleRequest) -> Plan:
     if span is None:
         return Plan(task.id, task.cursor, [])
     limits.check_count(span.size, limits.BACKFILL_RUNS, "boundaries in one backfill")
+    batch.state.check_room()
+    _check_remembered(task, span.first, span.last)
     if task.next is not None and span.first > task.next:
         raise Conflict(
             f"the schedule still owes its boundaries from {stamp(task.next)}. Start the backfill there, "
@@ -44,6 +46,7 @@ def fill(batch: Batch, request: api.BackfillScheduleRequest, planned: Plan, boun
         return None
     schedule, task = _recurring(batch, request.id)
     batch.now.need_trust()
+    _check_remembered(task, boundary, boundary)
     if boundary > planned.cursor:
         if boundary != task.next:
             return None  # The schedule has settled it since the plan was made.
@@ -58,6 +61,14 @@ def fill(batch: Batch, request: api.BackfillScheduleRequest, planned: Plan, boun
     run.remember(request.call_id)
     runs.save(batch, run)
     return run.id
+
+
+def _check_remembered(task: Task, first: Utc, last: Utc) -> None:
+    if (forgotten := task.forgotten) and first <= forgotten.last and forgotten.first <= last:
+        raise Conflict(
+            f"runs from {stamp(forgotten.first)} to {stamp(forgotten.last)} have been pruned, so nobody can tell "
+            "which of those boundaries ran. Leave that range out"
+        )
 
 
 def _recurring(batch: Batch, schedule_id: str) -> tuple[Schedule, Task]:

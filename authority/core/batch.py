@@ -1,13 +1,13 @@
 """The decisions of one commit: what to write, and what to say once it is written."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableSequence
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 
 from authority.clock.gate import Now
-from authority.core import keys, records
+from authority.core import keys, records, values
 from authority.core.catalog import EVERYTHING, term
 from authority.core.keys import Kind
 from authority.core.model import Run, Schedule, Session, Task
@@ -23,6 +23,7 @@ T = TypeVar("T")
 _FULL_WRITES = 3000
 _FULL_BYTES = 900_000
 _OVERHEAD_BYTES = 220  # Per write: the store's key prefix and framing.
+_ROW_BYTES = 100  # What a stored record costs beyond its value.
 
 UNREADABLE = (DecodeError, ClockfenceError, ValueError)
 
@@ -44,18 +45,22 @@ class Batch:
         self.now = now
         self.token = token
         """From the store's sequence, so higher than in any earlier batch. Every grant here carries it."""
+        self.held = bool(state.head.held)
+        """A resume counts from the next batch, whose token is the first from the raised base."""
         self.fetched: dict[bytes, bytes | None] = {}
         self.frames: defaultdict[Session, work.AuthorityFrame] = defaultdict(work.AuthorityFrame)
         self.signals: list[tuple[Kind, str]] = []  # Runs that came to rest, and leases that were granted.
         self.events: list[tuple[str, dict[str, object]]] = []
         self._writes: dict[bytes, bytes | None] = {}
         self._postings: dict[tuple[Kind, str], dict[str, None]] = {}
-        self._bytes = 0
+        self._filing = stored.Filing(sequence=token)
+        self._bytes = self.put_bytes = 0
 
     @property
     def fullness(self) -> float:
         """Begin no decision at 1 or above."""
-        return max((len(self._writes) + len(self._postings)) / _FULL_WRITES, self._bytes / _FULL_BYTES)
+        writes = len(self._writes) + len(self._postings)
+        return max(writes / _FULL_WRITES, (self._bytes + self.put_bytes) / _FULL_BYTES)
 
     def log(self, event: str, **fields: object) -> None:
         self.state.counts[event] += 1
@@ -66,12 +71,28 @@ class Batch:
 
     def write(self, key: bytes, value: bytes | None) -> None:
         self._writes[key] = value
-        self._bytes += _OVERHEAD_BYTES + len(key) + len(value or b"")
+        self._bytes += _OVERHEAD_BYTES + len(key)
+        self.put_bytes += len(value or b"")
+
+    def stage(self, reference: str, key: bytes, chunk: bytes) -> None:
+        self._use(keys.ITSELF, reference)
+        self.write(key, chunk)
 
     def seal(self) -> dict[bytes, bytes | None]:
+        filing, head = self._filing, self.state.head
         for (kind, name), ids in self._postings.items():
             posting = stored.Posting(ids=ids, filed_at_us=int(self.now.mark))
-            self._writes[keys.posting(kind, name, self.token)] = posting.SerializeToString()
+            filing.postings.append(key := keys.posting(kind, name, self.token))
+            filing.size_bytes += _ROW_BYTES + posting.ByteSize()
+            self._writes[key] = posting.SerializeToString()
+        if filing.size_bytes:
+            if self.now.trusted is None:
+                head.undated_from = head.undated_from or self.token
+            else:
+                filing.at_us = int(self.now.trusted.latest)
+            filing.size_bytes += _ROW_BYTES + filing.ByteSize()
+            head.history_bytes += filing.size_bytes
+            self._writes[keys.filing(self.token)] = filing.SerializeToString()
         return self._writes
 
     # Reading. Any of these may raise NotRead, so call them before changing anything.
@@ -105,16 +126,20 @@ class Batch:
         return None if record is None else record.step
 
     def done_step(self, run: Run, slot: str) -> stored.Step | None:
+        if keys.end_of(keys.steps_of(run.id)) in self._writes:
+            raise BatchFull  # The steps of an earlier run with this id are being pruned.
         key = keys.done(Kind.STEP, keys.step_id(run.id, slot))
         return self.recall(key, stored.Step.FromString) if run.steps else None
 
     def run(self, id: str) -> Run:
         if (run := self.find_run(id)) is None:
             raise NotFound(f"there is no run {id!r}")
+        if run.pruned:
+            raise NotFound(f"the run {id!r} ended {run.state}, and its record has been pruned")
         return run
 
     def schedule(self, id: str) -> Schedule:
-        if (schedule := self.find_schedule(id)) is None:
+        if (schedule := self.find_schedule(id)) is None or schedule.pruned:
             raise NotFound(f"there is no schedule {id!r}")
         return schedule
 
@@ -122,21 +147,25 @@ class Batch:
 
     def save_run(self, run: Run) -> None:
         was_filed, run.filed = run.filed, self.token if run.state.finished else 0
+        record = records.encode_run(run)
+        staged_bytes = self._use(f"{Kind.RUN}/{run.id}", run.definition.payload_reference, run.result_json)
         if run.filed:
             was_open = self.state.runs.remove(run.id)
-            self._file(Kind.RUN, run.id, run.definition.action, run.state, run_terms(run))
-            self._move(Kind.RUN, run.id, records.encode_run(run), done=True, moved=was_open)
+            self._file(self._filing.runs, run.id, len(record) + staged_bytes + run.step_bytes)
+            self._post(Kind.RUN, run.id, run.definition.action, run.state, run_terms(run))
+            self._move(Kind.RUN, run.id, record, done=True, moved=was_open)
         else:
             self.state.list_run(run)
-            self._move(Kind.RUN, run.id, records.encode_run(run), done=False, moved=bool(was_filed))
+            self._move(Kind.RUN, run.id, record, done=False, moved=bool(was_filed))
 
     def save_schedule(self, schedule: Schedule) -> None:
         was_filed, schedule.filed = schedule.filed, 0 if schedule.state.live else self.token
-        record = records.encode_schedule(schedule)
+        record, definition = records.encode_schedule(schedule), schedule.definition
+        staged_bytes = self._use(f"{Kind.SCHEDULE}/{schedule.id}", definition.payload_reference)
         if schedule.filed:
-            was_open = self.state.schedules.remove(schedule.id)
-            definition = schedule.definition
-            self._file(Kind.SCHEDULE, schedule.id, definition.action, schedule.state, label_terms(definition))
+            was_open = self.state.unlist_schedule(schedule.id)
+            self._file(self._filing.schedules, schedule.id, len(record) + (0 if schedule.run_id else staged_bytes))
+            self._post(Kind.SCHEDULE, schedule.id, definition.action, schedule.state, label_terms(definition))
             self._move(Kind.SCHEDULE, schedule.id, record, done=True, moved=was_open)
         else:
             self.state.list_schedule(schedule)
@@ -144,11 +173,14 @@ class Batch:
 
     def save_task(self, task: Task) -> None:
         was_open, done = task.id in self.state.tasks, not task.schedules
+        task.filed = self.token if done else 0
+        record = records.encode_task(task)
         if done:
             self.state.tasks.pop(task.id, None)
+            self._file(self._filing.tasks, task.id, len(record))
         else:
             self.state.tasks[task.id] = task
-        self._move(Kind.TASK, task.id, records.encode_task(task), done=done, moved=was_open == done)
+        self._move(Kind.TASK, task.id, record, done=done, moved=was_open == done)
 
     def save_step(self, run: Run, step: types.Step, call_id: str = "") -> None:
         slot, done = slot_of(step.kind, step.name), step.state != types.STEP_STATE_OPEN
@@ -159,7 +191,10 @@ class Batch:
         if not done:
             self.state.open_steps.setdefault(run.id, {})[slot] = step
         record = stored.Step(run_id=run.id, step=step, call_id=call_id).SerializeToString()
-        self._move(Kind.STEP, keys.step_id(run.id, slot), record, done=done, moved=moved)
+        id = keys.step_id(run.id, slot)
+        staged_bytes = self._use(f"{Kind.STEP}/{id}", step.input_json, step.result_json)
+        run.step_bytes += _ROW_BYTES + len(record) + staged_bytes if done else 0
+        self._move(Kind.STEP, id, record, done=done, moved=moved)
 
     def drop_open_steps(self, run: Run) -> None:
         for slot in self.state.open_steps.pop(run.id, ()):
@@ -178,11 +213,25 @@ class Batch:
         if moved:
             self.write(there(kind, id), None)
 
-    def _file(self, kind: Kind, id: str, action: str, state: str, terms: Iterable[str]) -> None:
+    def _use(self, user: str, *texts: str) -> int:
+        """Note the large values that a record names, for the sweep. Returns their size."""
+        size_bytes = 0
+        for reference in filter(values.is_reference, texts):
+            self.state.touched[reference] = self.now.mono
+            self.write(keys.use(values.name(reference), user), reference.encode())
+            size_bytes += values.staged_bytes(reference)
+        return size_bytes
+
+    def _file(self, ids: MutableSequence[str], id: str, size_bytes: int) -> None:
+        ids.append(id)
+        self._filing.size_bytes += _ROW_BYTES + size_bytes
+        self._bytes += len(id.encode()) + 3
+
+    def _post(self, kind: Kind, id: str, action: str, state: str, terms: Iterable[str]) -> None:
         for name in (EVERYTHING, term("action", action), term("state", state), *terms):
             if (kind, name) not in self._postings:
                 self._postings[kind, name] = {}
-                self._bytes += _OVERHEAD_BYTES + 64
+                self._bytes += _OVERHEAD_BYTES + 128
             self._postings[kind, name][id] = None
             self._bytes += len(id.encode()) + 3
 

@@ -97,6 +97,7 @@ def trigger(batch: Batch, request: api.TriggerScheduleRequest) -> Run:
         return run
     check_live(schedule)
     if run is None:
+        batch.state.check_room()
         run = runs.new(batch, run_id, definition, None)
     elif run.attempt:
         raise Conflict(f"the run {run.id!r} has already started")

@@ -29,6 +29,8 @@ class Created(NamedTuple):
 
 def create(batch: Batch, wanted: Creation) -> Created:
     definition, old = wanted.definition, _existing(batch, wanted)
+    if old is not None and old.pruned and not old.definition.differences(definition):
+        old.definition = definition._replace(version=old.definition.version)  # A tombstone has lost its payload.
     if old is not None and wanted.call_id in old.calls:
         batch.count("duplicate_request")
         return Created(old, changed=True, created=old.calls[0] == wanted.call_id)
@@ -48,6 +50,8 @@ def create(batch: Batch, wanted: Creation) -> Created:
                 return Created(old, changed=False, created=False)
             definition = old.definition
     _check_not_set_aside(batch, definition, wanted.replace)
+    if wanted.no_room or not (old and old.state.live):
+        batch.state.check_room(wanted.no_room)
 
     change = (_plan_recurring if definition.recurs else _plan_once)(batch, definition, old)
     paused = old is not None and old.state is ScheduleState.PAUSED
@@ -87,7 +91,7 @@ def _check_agreement(definition: Definition, other: Definition) -> None:
     if disagreements := definition.disagreements(other):
         raise Conflict(
             f"the schedule {other.schedule_id!r} has the task_id {definition.task_id!r} too, with another "
-            + ", ".join(disagreements)
+            + f"{', '.join(disagreements)}. To change what they share, cancel one of them first"
         )
 
 
@@ -128,6 +132,8 @@ def _plan_joining(batch: Batch, definition: Definition, old: Schedule | None, ru
     joins = definition.schedule_id not in (run.definition.schedule_id, *run.shared_with)
     limits.check_count(len(run.shared_with) + 1 + joins, limits.SCHEDULES_PER_TASK, "schedules with one task_id")
     starts_over = run.state is RunState.CANCELLED and not run.attempt
+    if run.pruned and run.state is RunState.CANCELLED and run.attempt:
+        raise Conflict(f"the run {run.id!r} had started, and the record of what it did has been pruned. Use another id")
     at = _due(batch, definition.message()) if starts_over else None
 
     def change(schedule: Schedule) -> None:
@@ -136,6 +142,8 @@ def _plan_joining(batch: Batch, definition: Definition, old: Schedule | None, ru
         if joins:
             run.shared_with += (schedule.id,)
         run.cancelled = False
+        if run.pruned and starts_over:
+            run.definition = definition
         if run.state is RunState.CANCELLED:
             runs.reopen(run)
         if starts_over:
@@ -149,7 +157,8 @@ def _plan_joining(batch: Batch, definition: Definition, old: Schedule | None, ru
 
 def _attach(batch: Batch, schedule: Schedule, run: Run) -> None:
     schedule.run_id = run.id
-    batch.save_run(run)
+    if not run.pruned:
+        batch.save_run(run)
     batch.save_schedule(schedule)
     runs.arm(batch, run)
 

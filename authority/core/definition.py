@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from authority.clock.units import MILLISECOND_US, SECOND_US, Utc
+from authority.core import values
 from authority.timetable import zones
 from authority.timetable.boundaries import Between, Interval, Timetable
 from authority.timetable.cron import cron
@@ -73,6 +74,7 @@ class Definition(NamedTuple):
     type: ScheduleType
     policy: Policy
     payload_digest: bytes
+    payload_reference: str  # Empty unless the payload is staged.
     encoded: bytes
 
     @classmethod
@@ -88,11 +90,23 @@ class Definition(NamedTuple):
             codes.schedule_type(message),
             _policy(message.policy.SerializeToString()),
             payload_digest,
+            message.payload_json if values.is_reference(message.payload_json) else "",
             message.SerializeToString(deterministic=True),
         )
 
     def message(self) -> types.Definition:
         return types.Definition.FromString(self.encoded)
+
+    def without_payload(self) -> "Definition":
+        """It still compares as before, by the payload's digest."""
+        message = self.message()
+        message.ClearField("payload_json")
+        return self._replace(payload_reference="", encoded=message.SerializeToString(deterministic=True))
+
+    @property
+    def size_bytes(self) -> int:
+        """About what a pending schedule takes in the store, with its run or cursor."""
+        return 300 + 2 * len(self.encoded) + values.staged_bytes(self.payload_reference)
 
     @property
     def recurs(self) -> bool:

@@ -19,7 +19,7 @@ from worker_sdk.enums import Verdict
 def dispatch(batch: Batch) -> None:
     state = batch.state
     state.rate_opens_at = None
-    if batch.now.trusted is None:
+    if batch.now.trusted is None or batch.held:
         return
     throttles = {action: Throttle(batch, action) for action in state.staff if action in state.queues.backlog}
     # The highest priority goes first. Equals take turns, so that no backlog starves another action.
@@ -98,7 +98,7 @@ def _deliver(batch: Batch, run: Run, session: Session) -> None:
         span=records.span_message(run.span),
         attempt=run.attempt,
         fence_key=run.fence_key,
-        authority_version=batch.state.term,
+        authority_version=batch.state.head.term,
         has_steps=run.steps > 0,
     )
     delivery.lease.run_id, delivery.lease.token = run.id, run.token

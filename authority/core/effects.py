@@ -54,6 +54,7 @@ def begin(batch: Batch, session: Session, request: work.Request, input_digest: b
 
     if not doubtful:
         step.state, step.idempotency_key, step.error = types.STEP_STATE_OPEN, permit.idempotency_key, ""
+        step.sequence, step.refused_at = step.sequence and batch.token, 0
         step.input_json, step.input_digest = wanted.input_json, input_digest
         step.reconcile, step.assume_done = wanted.reconcile, wanted.assume_done
         if wanted.idempotent_for_us:
@@ -120,7 +121,8 @@ def report(batch: Batch, session: Session, lease: work.Lease, report: work.Repor
     if report.outcome == types.OUTCOME_PERFORMED:
         step.state, step.result_json = types.STEP_STATE_DONE, report.result_json
     elif not any(map(is_open, step.intents)):
-        step.state = types.STEP_STATE_NOT_PERFORMED
+        step.state, step.final = types.STEP_STATE_NOT_PERFORMED, report.final
+        step.refused_at = batch.token if report.refused else 0
     batch.save_step(run, step)
     _log(batch, run, step, lease.token, report.outcome)
     if run.lease is None:

@@ -18,7 +18,11 @@ def explain(batch: Batch, id: str) -> api.ExplainResponse:
     schedule = batch.find_schedule(run.definition.schedule_id if run else id)
     if schedule is not None and schedule.id == id:
         run = batch.find_run(schedule.run_id) if schedule.run_id else None
-    answer = api.ExplainResponse(schedule=views.schedule_message(schedule, state) if schedule else None)
+    if run is not None and run.pruned:
+        return api.ExplainResponse(why=f"It ended {run.state}, and its record has been pruned.")
+    answer = api.ExplainResponse(
+        schedule=views.schedule_message(schedule, state) if schedule and not schedule.pruned else None
+    )
     if run is not None:
         answer.run.CopyFrom(views.run_message(run, batch.now))
         answer.verdict, answer.why = answer.run.verdict, _why_run(batch, run)
@@ -84,6 +88,8 @@ def _why_waiting(batch: Batch, work: Work, action: str, due_at: Utc, deadline: U
 
 
 def _why_not_taken(state: State, work: Work, action: str) -> str:
+    if state.head.held:
+        return f"It is due, but dispatch is held: {state.head.held}. Run `clockfence resume`."
     if work in state.queues.places and (ahead := state.queues.ahead_of(work)):
         return f"It is due, and waits for its fence key behind {ahead.id}."
     sessions = state.staff.get(action)

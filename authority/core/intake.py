@@ -20,10 +20,11 @@ _BOUNDARY_SUFFIX = re.compile(r"(:|\.\.)\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z$
 class Creation(NamedTuple):
     call_id: str
     definition: Definition
-    chunks: dict[bytes, bytes]  # Of a large payload.
+    staged: values.Staged | None  # A large payload.
     idempotent: bool
     replace: bool
     dry_run: bool
+    no_room: str = ""  # Why its payload was not staged.
 
 
 def minted(call_id: str) -> str:
@@ -41,7 +42,8 @@ def accept(item: api.CreateSchedule) -> Creation:
     _settle_timing(message, kind)
     _settle_policy(message.policy, kind, message.interval_us)
     payload_digest = values.digest(message.payload_json, "the payload")
-    message.payload_json, chunks = values.split(message.payload_json)
+    message.payload_json, staged = values.split(message.payload_json)
+    message.dedupe |= named or bool(message.task_id)
     message.DiscardUnknownFields()
 
     definition = Definition.pin(message, payload_digest, schedule_id, version=1)
@@ -50,7 +52,7 @@ def accept(item: api.CreateSchedule) -> Creation:
             f"the id {definition.task_id!r} has the form of a recurring run's id. Put '@' or '-' before the time"
         )
     idempotent = not named and (item.idempotent if item.HasField("idempotent") else definition.recurs)
-    return Creation(item.call_id, definition, chunks, idempotent, item.replace, item.dry_run)
+    return Creation(item.call_id, definition, staged, idempotent, item.replace, item.dry_run)
 
 
 def _check_names(message: types.Definition, schedule_id: str) -> None:

@@ -4,11 +4,19 @@ open/KIND/ID          work that is not over; a new leader loads all of it
 done/KIND/ID          work that is over; read when asked for
 done/step/RUN\\0NAME   (open/step/... while it is an intent or a wait)
 filed/KIND/TERM/SEQ   the ids that one batch finished under one search term, newest batch first
+history/SEQ           all that one batch finished, oldest batch first, for pruning
+buried/UNTIL/...      tombstones, by when they may go
 value/DIGEST/N        a chunk of a large JSON value
+uses/DIGEST/KIND/ID   a record that has named that value (uses/DIGEST/~ stands for the value itself)
 """
 
 from enum import StrEnum
 from hashlib import blake2b
+
+from authority.clock.units import Utc
+
+HISTORY, BURIED, VALUES, USES = b"history/", b"buried/", b"value/", b"uses/"
+ITSELF = "~"  # Sorts after every kind.
 
 _LAST_SEQUENCE = 2**63 - 1
 
@@ -47,8 +55,25 @@ def posting_sequence(key: bytes) -> int:
     return _LAST_SEQUENCE - int(key[-16:], 16)
 
 
+def steps_of(run_id: str) -> bytes:
+    """The prefix of its finished steps."""
+    return done(Kind.STEP, step_id(run_id, ""))
+
+
+def filing(sequence: int) -> bytes:
+    return HISTORY + b"%016x" % sequence
+
+
+def buried(until: Utc, *sequences: int) -> bytes:
+    return BURIED + b"/".join(b"%016x" % number for number in (int(until), *sequences))
+
+
 def chunk(digest: str, number: int) -> bytes:
-    return f"value/{digest}/{number}".encode()
+    return VALUES + f"{digest}/{number}".encode()
+
+
+def use(digest: str, user: str) -> bytes:
+    return USES + f"{digest}/{user}".encode()
 
 
 def end_of(prefix: bytes) -> bytes:

@@ -20,6 +20,8 @@ def acquire(batch: Batch, request: api.LeaseRequest) -> int:
     if lease.holder is not None and lease.holder.holder_digest == digest:
         lease.holder.until = max(lease.holder.until, until)
         return lease.token
+    if lease.name not in batch.state.named_leases:
+        limits.check_count(len(batch.state.named_leases) + 1, limits.NAMED_LEASES, "named leases")
     if digest not in lease.waiting:
         limits.check_count(len(lease.waiting) + 1, limits.LEASE_WAITERS, "waiters for one lease")
         batch.count("lease_awaited")
@@ -68,7 +70,7 @@ def _vacate(batch: Batch, lease: NamedLease) -> None:
 def grant_vacant(batch: Batch) -> None:
     """Once per batch, after its commands, so that no two holders of a name share a token."""
     state = batch.state
-    for lease in list(state.vacant):
+    for lease in () if batch.held else list(state.vacant):
         if batch.fullness >= 1:
             return
         del state.vacant[lease]

@@ -43,6 +43,7 @@ class Schedule(Called):
     state: ScheduleState = ScheduleState.ACTIVE
     run_id: str = ""
     filed: int = 0  # The batch that finished it; zero while it is live.
+    pruned: bool = False
 
     @property
     def id(self) -> str:
@@ -69,6 +70,8 @@ class Task:
     drops: tuple[Drop, ...] = ()
     schedules: tuple[Schedule, ...] = ()
     next: Utc | None = None
+    filed: int = 0
+    forgotten: Span | None = None
 
     @property
     def speaker(self) -> Schedule | None:
@@ -91,6 +94,7 @@ class Lease:
     timeout_at: Mono | None
     held_by_clock: bool = False
     excused: bool = False  # For a while no leader was listening, so losing it costs no attempt.
+    void: bool = False  # The store was rewound under it. That costs no attempt either.
 
 
 @dataclass(slots=True, eq=False)
@@ -118,12 +122,14 @@ class Run(Called):
     wake_at: Utc | None = None
     waits: tuple[str, ...] = ()
     steps: int = 0
+    step_bytes: int = 0
     result_json: str = ""
     error: str = ""
     finished_at: Utc | None = None
     shared_with: tuple[str, ...] = ()
     calls: tuple[str, ...] = ()
     filed: int = 0
+    pruned: bool = False
     lease: Lease | None = None
 
     @property

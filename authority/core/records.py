@@ -20,6 +20,10 @@ def span_message(span: Span | None) -> types.Span | None:
     return span and types.Span(first_us=int(span.first), last_us=int(span.last), count=span.size)
 
 
+def _span(message: types.Span) -> Span | None:
+    return Span(Utc(message.first_us), Utc(message.last_us), message.count) if message.count else None
+
+
 def progress(run: Run) -> types.Run:
     """The part of a run that is both stored and shown."""
     return types.Run(
@@ -55,6 +59,8 @@ def encode_run(run: Run) -> bytes:
         shared_with=run.shared_with,
         calls=run.calls,
         filed=run.filed,
+        pruned=run.pruned,
+        step_bytes=run.step_bytes,
         # The next leader cannot tell how long ago it was enqueued. The date that it has errs early,
         # which keeps its expiry safe, so that date stands unless there is none.
         undated=run.undated and not run.scheduled_at,
@@ -63,7 +69,7 @@ def encode_run(run: Run) -> bytes:
 
 def decode_run(data: bytes) -> Run:
     record = stored.Run.FromString(data)
-    run, span = record.run, record.run.span
+    run = record.run
     state = codes.RUN_STATES.member(run.state)
     return Run(
         id=run.id,
@@ -71,7 +77,7 @@ def decode_run(data: bytes) -> Run:
         accepted=record.accepted,
         scheduled_at=Utc(run.scheduled_at_us),
         not_before=Utc(run.not_before_us),
-        span=Span(Utc(span.first_us), Utc(span.last_us), span.count) if span.count else None,
+        span=_span(run.span),
         tz_version=run.tz_version,
         state=state,
         attempt=run.attempt,
@@ -94,6 +100,8 @@ def decode_run(data: bytes) -> Run:
         shared_with=tuple(record.shared_with),
         calls=tuple(record.calls),
         filed=record.filed,
+        pruned=record.pruned,
+        step_bytes=record.step_bytes,
     )
 
 
@@ -105,15 +113,15 @@ def encode_schedule(schedule: Schedule) -> bytes:
         accepted=schedule.accepted,
         calls=schedule.calls,
         filed=schedule.filed,
+        pruned=schedule.pruned,
     ).SerializeToString()
 
 
 def decode_schedule(data: bytes) -> Schedule:
     record = stored.Schedule.FromString(data)
     state = codes.SCHEDULE_STATES.member(record.state)
-    return Schedule(
-        _definition(record.pinned), record.accepted, tuple(record.calls), state, record.run_id, record.filed
-    )
+    definition, calls = _definition(record.pinned), tuple(record.calls)
+    return Schedule(definition, record.accepted, calls, state, record.run_id, record.filed, record.pruned)
 
 
 def encode_task(task: Task) -> bytes:
@@ -123,6 +131,8 @@ def encode_task(task: Task) -> bytes:
         anchor_us=int(task.anchor),
         drops=[stored.Drop(after_us=int(after), until_us=int(until), why=why) for after, until, why in task.drops],
         definition=task.timing,
+        filed=task.filed,
+        forgotten=span_message(task.forgotten),
     ).SerializeToString()
 
 
@@ -136,6 +146,8 @@ def decode_task(data: bytes) -> Task:
         timetable(types.Definition.FromString(record.definition), anchor),
         Utc(record.cursor_us),
         tuple(Drop(Utc(drop.after_us), Utc(drop.until_us), drop.why) for drop in record.drops),
+        filed=record.filed,
+        forgotten=_span(record.forgotten),
     )
 
 

@@ -3,7 +3,7 @@
 from collections import deque
 
 from authority.clock.units import Utc
-from authority.core import attempts, keys, records, runs, tasks
+from authority.core import attempts, keys, records, rewind, runs, tasks
 from authority.core.batch import UNREADABLE, Batch, slot_of
 from authority.core.keys import Kind
 from authority.core.model import Claimant, NamedLease
@@ -41,6 +41,8 @@ def start(batch: Batch) -> None:
         assert lease.holder is not None
         lease.holder.until = now + lease.holder.ttl_us
         state.lapses.put(lease, lease.holder.until)
+    if state.head.held:
+        rewind.hold(batch, state.head.held)
 
 
 def _expect(condition: object, problem: str) -> None:

@@ -10,13 +10,13 @@ from worker_sdk.wire import worker_pb2 as work
 
 
 class Checked:
-    """A request whose JSON has been checked and, if it is large, replaced by a reference to `chunks`."""
+    """A request whose JSON has been checked and, if it is large, replaced by a reference to `staged`."""
 
-    __slots__ = ("chunks", "error", "input_digest", "request")
+    __slots__ = ("error", "input_digest", "request", "staged")
 
     def __init__(self, request: work.Request) -> None:
         self.request = request
-        self.chunks: dict[bytes, bytes] = {}
+        self.staged: values.Staged | None = None
         self.input_digest = b""
         self.error: ClockfenceError | None = None
         try:
@@ -31,7 +31,7 @@ class Checked:
                 begin = self.request.begin_effect
                 limits.check_duration(begin.idempotent_for_us, "idempotent")
                 self.input_digest = values.digest(begin.input_json, f"the input of {begin.name!r}")
-                begin.input_json, self.chunks = values.split(begin.input_json)
+                begin.input_json, self.staged = values.split(begin.input_json)
             case "report_effect":
                 report = self.request.report_effect
                 limits.check_length(report.name, "a step's name")
@@ -49,7 +49,7 @@ class Checked:
     def _take_result(self, holder: work.ReportEffect | work.RecordStep | work.Finish, what: str) -> None:
         text, holder.result_json = holder.result_json, ""
         values.check(text, what)
-        holder.result_json, self.chunks = values.split(text)
+        holder.result_json, self.staged = values.split(text)
 
 
 def answer(batch: Batch, session: Session, checked: Checked) -> None:

@@ -168,5 +168,5 @@ def reopen(run: Run) -> None:
     """Give a finished run a fresh set of attempts. Its finished steps stand."""
     run.move(RunState.READY)
     run.attempts_forgiven = run.attempt
-    run.cancelled = run.resumes = False
+    run.cancelled = run.resumes = run.pruned = False
     run.finished_at, run.error, run.result_json = None, "", ""

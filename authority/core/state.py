@@ -9,14 +9,17 @@ from authority.core.catalog import Catalog, term
 from authority.core.definition import Definition
 from authority.core.model import NamedLease, Run, Schedule, Session, Task
 from authority.core.queues import Queues, Work
+from authority.core.quota import Quota
+from authority.store.wire import records_pb2 as stored
+from worker_sdk.errors import LimitExceeded
 from worker_sdk.wire import types_pb2 as types
 
 
 @dataclass
 class State:
     namespace: str
-    term: int
-    accepted: int = 0
+    head: stored.Head  # Written with every commit.
+    quota: Quota
 
     # As stored.
     schedules: Catalog[Schedule] = field(default_factory=Catalog)
@@ -26,6 +29,8 @@ class State:
     named_leases: dict[str, NamedLease] = field(default_factory=dict)
     starts: dict[str, deque[tuple[Utc, int]]] = field(default_factory=dict)  # By action.
     set_aside: dict[bytes, str] = field(default_factory=dict)  # Unreadable records, and why.
+    pending_bytes: int = 0
+    touched: dict[str, Mono] = field(default_factory=dict)  # Large values, and when each was last staged or named.
 
     # What happens next.
     timers: Agenda[Utc, Work] = field(default_factory=Agenda)
@@ -46,8 +51,17 @@ class State:
     counts: Counter[str] = field(default_factory=Counter)
 
     def next_accepted(self) -> int:
-        self.accepted += 1
-        return self.accepted
+        self.head.accepted += 1
+        return self.head.accepted
+
+    @property
+    def no_room(self) -> str:
+        return self.quota.refusal(max(len(self.schedules.by_id), len(self.runs.by_id)), self.pending_bytes)
+
+    def check_room(self, refusal: str = "") -> None:
+        if refusal := refusal or self.no_room:
+            self.counts["work_refused"] += 1
+            raise LimitExceeded(f"no new work is taken, because {refusal}")
 
     def next_at(self, schedule: Schedule) -> Utc | None:
         if not schedule.state.live:
@@ -64,7 +78,14 @@ class State:
         terms = [work_term(definition), *label_terms(definition)]
         if definition.applied_from:
             terms.append(term("applied", definition.applied_from))
+        if (listed := self.schedules.by_id.get(schedule.id)) is not schedule:
+            self.pending_bytes += definition.size_bytes - (listed.definition.size_bytes if listed else 0)
         self.schedules.put(schedule.id, schedule, int(self.next_at(schedule) or 0), shelf, terms)
+
+    def unlist_schedule(self, id: str) -> bool:
+        if listed := self.schedules.by_id.get(id):
+            self.pending_bytes -= listed.definition.size_bytes
+        return self.schedules.remove(id)
 
     def list_run(self, run: Run) -> None:
         shelf = (run.definition.action, run.state, "")

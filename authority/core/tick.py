@@ -25,7 +25,7 @@ def tick(batch: Batch, *, lapse: bool = True) -> None:
     _fire_timers(batch)
     dispatch(batch)
 
-    state.more = batch.fullness >= _SHARE
+    state.more = batch.fullness >= _SHARE or (batch.held and not state.head.held)
 
     trusted = batch.now.trusted is not None
     told = state.sessions.values() if trusted != state.told_trusted else list(batch.frames)
@@ -55,7 +55,7 @@ def _fire_timers(batch: Batch) -> None:
 
 def waits_us(state: State, now: Now) -> list[int]:
     """How long until each next thing that a tick would do, if nothing is asked meanwhile."""
-    waits = [0] if state.vacant else []
+    waits = [0] if state.vacant and not state.head.held else []
     if lapse := state.lapses.first():
         waits.append(lapse[0] - now.mono)
     if now.trusted is not None:

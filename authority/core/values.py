@@ -3,7 +3,7 @@
 import json
 import math
 from hashlib import blake2b, sha256
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from authority.core import keys
 from worker_sdk.errors import InvalidRequest, LimitExceeded
@@ -48,21 +48,33 @@ def digest(text: str, what: str) -> bytes:
     return blake2b(_CANONICAL.encode(check(text, what)).encode(), digest_size=16).digest()
 
 
-def split(text: str) -> tuple[str, dict[bytes, bytes]]:
-    """What a record holds for this text, and the chunks that must be stored before it."""
+class Staged(NamedTuple):
+    reference: str
+    chunks: list[bytes]
+
+
+def split(text: str) -> tuple[str, Staged | None]:
+    """What a record holds for this text, and what must be stored before it."""
     data = text.encode()
     if len(data) <= _INLINE_BYTES:
-        return text, {}
+        return text, None
     chunks = [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES)]
     reference = f"{_REFERENCE}{sha256(data).hexdigest()}:{len(data)}"
-    return reference, dict(zip(chunk_keys(reference), chunks, strict=True))
+    return reference, Staged(reference, chunks)
+
+
+def is_reference(stored: str) -> bool:
+    return stored[:1] == _REFERENCE
 
 
 def staged_bytes(stored: str) -> int:
     """The size of the value behind a reference; zero for inline text."""
-    return int(stored.rpartition(":")[2]) if stored.startswith(_REFERENCE) else 0
+    return int(stored.rpartition(":")[2]) if is_reference(stored) else 0
+
+
+def name(reference: str) -> str:
+    return reference[1:].partition(":")[0]
 
 
 def chunk_keys(stored: str) -> list[bytes]:
-    name = stored[1:].partition(":")[0]
-    return [keys.chunk(name, number) for number in range(-(-staged_bytes(stored) // _CHUNK_BYTES))]
+    return [keys.chunk(name(stored), number) for number in range(-(-staged_bytes(stored) // _CHUNK_BYTES))]

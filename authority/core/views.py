@@ -52,5 +52,8 @@ def status(state: State) -> api.Status:
         runs=state.runs.by_state(),
         backlog=len(state.queues.places),
         counts=state.counts,
+        no_room=state.no_room,
+        pending_bytes=state.pending_bytes,
+        history_bytes=state.head.history_bytes,
         set_aside=[f"{key.decode(errors='replace')}: {why}" for key, why in state.set_aside.items()][:_SHOWN],
     )

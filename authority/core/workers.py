@@ -4,7 +4,7 @@ from collections import deque
 from hashlib import sha256
 
 from authority.clock.units import Mono
-from authority.core import attempts, limits
+from authority.core import attempts, limits, rewind
 from authority.core.batch import Batch, BatchFull
 from authority.core.intake import check_retry
 from authority.core.model import Session
@@ -31,8 +31,9 @@ def session_for(hello: work.Hello, arrived: Mono) -> Session:
     return Session(worker, limits.check_ttl(hello.lease_ttl_us), handlers, arrived)
 
 
-def connect(batch: Batch, session: Session, first: work.Heartbeat, arrived: Mono) -> None:
-    state = batch.state
+def connect(batch: Batch, session: Session, frame: work.WorkerFrame, arrived: Mono) -> None:
+    state, first = batch.state, frame.heartbeat
+    rewind.check_token(batch, frame.hello.highest_token, session.worker)
     if session.closed:
         return
     if old := state.sessions.get(session.worker):
@@ -41,7 +42,7 @@ def connect(batch: Batch, session: Session, first: work.Heartbeat, arrived: Mono
         disconnect(batch, old)
     listed = {(lease.run_id, lease.token) for lease in first.leases}
     for run in list(state.load.get(session.worker, {}).values()):
-        if (run.id, run.token) not in listed:
+        if (run.id, run.token) not in listed and not (run.lease and run.lease.void):
             if batch.fullness >= 1:
                 raise BatchFull
             attempts.decline(batch, run)  # The delivery was lost with the last stream.

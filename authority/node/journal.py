@@ -5,7 +5,7 @@ import asyncio
 import structlog
 
 from authority.clock.units import Revision
-from authority.store.contract import Store, StoreError, Writes
+from authority.store.contract import Store, StoreError, StoreFull, Writes
 from authority.store.wire import records_pb2 as stored
 
 log = structlog.get_logger()
@@ -40,6 +40,8 @@ class Journal:
                     try:
                         standing = await self.store.commit(self.namespace, self._revision, value, writes)
                         break
+                    except StoreFull:
+                        raise
                     except StoreError as error:
                         # It may have landed. Sent again unchanged, it lands once or the head names it.
                         problem = str(error)

@@ -14,15 +14,17 @@ import structlog
 
 from authority.clock.bound import drift_us
 from authority.clock.units import MILLISECOND_US, SECOND_US, Mono
-from authority.core import attempts, keys, recovery
+from authority.core import attempts, keys, limits, recovery, rewind
 from authority.core.batch import Batch, BatchFull, NotRead
 from authority.core.keys import Kind
 from authority.core.model import Session
+from authority.core.quota import Quota
 from authority.core.state import State
 from authority.core.tick import tick, waits_us
 from authority.node.clock import Clock
 from authority.node.inbox import Command, Inbox, Job
 from authority.node.journal import Journal
+from authority.store.contract import Page, pages
 from worker_sdk.errors import ClockfenceError, LimitExceeded, Unavailable
 from worker_sdk.wire import worker_pb2 as work
 
@@ -47,10 +49,10 @@ class Outlet(Protocol):
 
 
 class Leader:
-    def __init__(self, journal: Journal, clock: Clock) -> None:
+    def __init__(self, journal: Journal, clock: Clock, quota: Quota) -> None:
         self.journal = journal
         self.clock = clock
-        self.state = State(journal.namespace, journal.head.term, journal.head.accepted)
+        self.state = State(journal.namespace, journal.head, quota)
         self.inbox = Inbox()
         self.outlets: dict[Session, Outlet] = {}
         self._log = log.bind(namespace=journal.namespace)
@@ -66,10 +68,7 @@ class Leader:
 
     async def ask(self, command: Callable[[Batch], T]) -> T:
         """Run a command in the next batch, and return its result once that batch is durable."""
-        [outcome] = await self.ask_each([command])
-        if isinstance(outcome, ClockfenceError):
-            raise outcome
-        return outcome
+        return (await self.ask_all([command]))[0]
 
     async def ask_each(
         self, commands: Iterable[Callable[[Batch], T]], *, heartbeat: bool = False
@@ -85,6 +84,15 @@ class Leader:
             raise self._ended
         return outcomes
 
+    async def ask_all(self, commands: Iterable[Callable[[Batch], T]]) -> list[T]:
+        """Like `ask_each`, but raises the first refusal."""
+        results = []
+        for outcome in await self.ask_each(commands):
+            if isinstance(outcome, ClockfenceError):
+                raise outcome
+            results.append(outcome)
+        return results
+
     def post(self, command: Command, *, heartbeat: bool = False) -> None:
         """Run a command for a worker. Its answer goes to the worker's outlet."""
         if not self._ended:
@@ -94,6 +102,7 @@ class Leader:
     def attach(self, session: Session, outlet: Outlet) -> None:
         if self._ended:
             raise self._ended
+        limits.check_count(len(self.outlets) + 1, limits.WORKERS, "workers in one namespace")
         self.outlets[session] = outlet
 
     async def posted(self) -> None:
@@ -122,7 +131,7 @@ class Leader:
     async def get(self, wanted: list[bytes]) -> list[bytes | None]:
         return await self.journal.store.get(self.state.namespace, wanted)
 
-    async def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+    async def scan(self, start: bytes, stop: bytes, limit: int) -> Page:
         return await self.journal.store.scan(self.state.namespace, start, stop, limit)
 
     def wake(self) -> None:
@@ -130,21 +139,19 @@ class Leader:
 
     # Leading.
 
-    async def load(self) -> None:
+    async def load(self, highest_token: int) -> None:
         batch = self._new_batch()
         for kind in recovery.ORDER:
-            start, stop = keys.opened(kind, ""), keys.end_of(keys.opened(kind, ""))
-            while page := await self.scan(start, stop, _LOAD_PAGE):
+            prefix = keys.opened(kind, "")
+            async for page in pages(self.journal.store, self.state.namespace, prefix, keys.end_of(prefix), _LOAD_PAGE):
                 for key, data in page:
                     recovery.load(batch, kind, key, data)
-                if len(page) < _LOAD_PAGE:
-                    break
-                start = page[-1][0] + b"\0"
                 if self.clock.mono() - self._committed_at >= _PULSE_US:
                     await self._commit(self._new_batch())
         self._report(batch)
         batch = self._new_batch()
         recovery.start(batch)
+        rewind.check_token(batch, highest_token, "this node")
         await self._commit(batch)
 
     async def run(self) -> None:
@@ -239,9 +246,9 @@ class Leader:
         return Batch(self.state, self.clock.now(), self.journal.token)
 
     async def _commit(self, batch: Batch) -> None:
-        self.journal.head.accepted = self.state.accepted
         self.clock.store_in(self.journal.head, batch.now)
         await self.journal.commit(batch.seal())
+        self.state.quota.used_bytes += batch.put_bytes  # A burst must not slip in between two measurements.
         self._committed_at = batch.now.mono
         self._report(batch)
 

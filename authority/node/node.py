@@ -4,21 +4,30 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
+import structlog
+
+from authority.core.quota import Quota
 from authority.node.clock import Clock
 from authority.node.seat import Identity, NotLeader, Seat, decode_head
-from authority.store.contract import Store, StoreError
+from authority.store.contract import Store, StoreError, Usage
 from worker_sdk.codes import check_namespace
 from worker_sdk.errors import LimitExceeded
 
+log = structlog.get_logger()
+
 MAX_NAMESPACES = 64
+_MEASURE_S = 1.0
 _DISCOVER_S = 2.0
 
 
 class Node:
-    def __init__(self, store: Store, clock: Clock, identity: Identity, namespaces: Sequence[str] = ()) -> None:
+    def __init__(
+        self, store: Store, clock: Clock, identity: Identity, quota: Quota, namespaces: Sequence[str] = ()
+    ) -> None:
         """With no `namespaces`, it serves whichever are asked for."""
         self.store = store
         self.clock = clock
+        self.quota = quota
         self.seats: dict[str, Seat] = {}
         self._identity = identity
         self._only = [check_namespace(name) for name in namespaces]
@@ -26,17 +35,24 @@ class Node:
         self._stopping = asyncio.Event()
         clock.watchers.append(self._wake_seats)
 
+    async def find_seat(self, namespace: str) -> Seat:
+        """Like `seat`; but for a namespace that is another node's, the refusal says whose."""
+        if self._only and check_namespace(namespace) not in self._only:
+            head = decode_head(await self.store.head(namespace), self.store.name)
+            raise NotLeader(
+                f"this node does not serve the namespace {namespace!r}", "" if head.resigned else head.address
+            )
+        return self.seat(namespace)
+
     def seat(self, namespace: str) -> Seat:
         if (seat := self.seats.get(namespace)) is not None:
             return seat
         check_namespace(namespace)
-        if self._only and namespace not in self._only:
-            raise NotLeader(f"this node does not serve the namespace {namespace!r}")
         if self._group is None or self._stopping.is_set():
             raise NotLeader("this node is starting or stopping")
         if len(self.seats) >= MAX_NAMESPACES:
             raise LimitExceeded(f"this node already serves {MAX_NAMESPACES} namespaces")
-        seat = self.seats[namespace] = Seat(self.store, namespace, self.clock, self._identity)
+        seat = self.seats[namespace] = Seat(self.store, namespace, self.clock, self._identity, self.quota)
         self._group.create_task(seat.run())
         return seat
 
@@ -52,9 +68,9 @@ class Node:
     async def run(self) -> None:
         """Until `stop`; then it resigns wherever it leads, so that a standby need not wait."""
         async with asyncio.TaskGroup() as self._group:
-            for namespace in self._only or ["default"]:
+            for namespace in self._only or ["default", *self._identity.prefers]:
                 self.seat(namespace)
-            helpers = [self._group.create_task(self.clock.run())]
+            helpers = [self._group.create_task(self.clock.run()), self._group.create_task(self._watch_store())]
             if not self._only:
                 helpers.append(self._group.create_task(self._discover()))
             await self._stopping.wait()
@@ -77,6 +93,19 @@ class Node:
             for seat in [seat for seat in self.seats.values() if seat.is_unused and seat.namespace != "default"]:
                 self.seats.pop(seat.namespace).stop()
             await asyncio.sleep(_DISCOVER_S)
+
+    async def _watch_store(self) -> None:
+        was_near = False
+        while True:
+            with contextlib.suppress(StoreError):
+                self.quota.measured(*await self.store.usage())
+                usage = Usage(self.quota.used_bytes, self.quota.store_bytes)
+                if self.quota.store_is_near_full and not was_near:
+                    log.warning("store_near_quota", used_bytes=usage.used_bytes, quota_bytes=usage.quota_bytes)
+                was_near = self.quota.store_is_near_full
+                if any(seat.leader for seat in self.seats.values()):
+                    await self.store.tidy(usage)
+            await asyncio.sleep(_MEASURE_S)
 
     def _wake_seats(self) -> None:
         for seat in self.seats.values():

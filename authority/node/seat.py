@@ -12,11 +12,14 @@ import structlog
 from google.protobuf.message import DecodeError
 
 from authority.clock.units import SECOND_US
+from authority.core.quota import Quota
 from authority.core.records import FORMAT
+from authority.core.state import State
 from authority.node.clock import Clock
 from authority.node.journal import LEAD_TIMEOUT_S, Deposed, Journal
+from authority.node.keeper import Keeper, prune_full_store
 from authority.node.leader import Leader
-from authority.store.contract import Head, Store, StoreError
+from authority.store.contract import Head, Store, StoreError, StoreFull
 from authority.store.wire import records_pb2 as stored
 from worker_sdk.errors import ClockfenceError, Unavailable
 
@@ -25,6 +28,7 @@ log = structlog.get_logger()
 _POLL_S = 0.1
 _UNCERTAIN_FOR_US = 2 * SECOND_US  # Nodes see the end of a shared outage a little apart.
 _PATIENCE_S = 0.5
+_FULL_RETRY_S = 1.0
 _UNUSED_FOR_US = 10 * SECOND_US
 
 
@@ -33,6 +37,7 @@ class Identity:
     process: str
     host: str
     address: str
+    prefers: tuple[str, ...] = ()  # The namespaces that it leads whenever it can.
 
 
 class NotLeader(Unavailable):
@@ -60,7 +65,7 @@ def decode_head(head: Head, store: str) -> stored.Head:
 
 
 class Seat:
-    def __init__(self, store: Store, namespace: str, clock: Clock, identity: Identity) -> None:
+    def __init__(self, store: Store, namespace: str, clock: Clock, identity: Identity, quota: Quota) -> None:
         self.namespace = namespace
         self.leader: Leader | None = None
         self.head = stored.Head()  # As last seen.
@@ -68,6 +73,8 @@ class Seat:
         self._store = store
         self._clock = clock
         self._identity = identity
+        self._quota = quota
+        self._highest_token = 0
         self._log = log.bind(namespace=namespace)
         self._placed = asyncio.Event()  # It leads, or knows why not.
         self._stopping = False
@@ -110,12 +117,25 @@ class Seat:
                     self._log.error("store_unavailable", why=str(error))
                 self.store_problem = str(error)
                 self._placed.set()
-                await asyncio.sleep(_POLL_S)
+                await (self._make_room() if isinstance(error, StoreFull) else asyncio.sleep(_POLL_S))
             except UnusableStore:
                 raise
             except Exception:
                 self._log.exception("term_failed")
                 await asyncio.sleep(_POLL_S)
+
+    async def _make_room(self) -> None:
+        quota = self._quota
+        try:
+            await self._store.reclaim()
+            quota.measured(*await self._store.usage())
+            if quota.store_is_near_full:
+                head = await self._store.head(self.namespace)
+                state = State(self.namespace, decode_head(head, self._store.name), quota)
+                await prune_full_store(self._store, state, self._clock, head)
+        except StoreError as error:
+            self._log.debug("no_room_made", why=str(error))
+        await asyncio.sleep(_FULL_RETRY_S)
 
     @property
     def is_unused(self) -> bool:
@@ -138,12 +158,15 @@ class Seat:
         seen, moved_at, rivalled_at = None, self._clock.mono(), self._clock.mono()
         while not self._stopping:
             head = await self._store.head(self.namespace)
-            self.head, self.store_problem = decode_head(head, self._store.name), ""
+            self.head = decode_head(head, self._store.name)
+            if self.head.restoring:
+                raise StoreError("a restore is under way. If it was interrupted, run it again")
             self._clock.restore_from(self.head)
             now = self._clock.now()
             if head.revision != seen:
                 seen, moved_at = head.revision, now.mono
-            if not (self.head.uncertain and now.trusted):
+            self._highest_token = max(self._highest_token, self.head.token_base + head.revision - 1)
+            if not (now.trusted and (self.head.uncertain or self._prefers > self.head.preferred)):
                 rivalled_at = now.mono
             # This process holds the port, so a leader that had the same one is dead.
             was_here = first_look and (self.head.host, self.head.address) == self._place
@@ -156,10 +179,14 @@ class Seat:
                 or now.mono - rivalled_at >= _UNCERTAIN_FOR_US
             ):
                 return head
-            first_look = False
+            first_look, self.store_problem = False, ""
             self._placed.set()
             await asyncio.sleep(_POLL_S)
         return None
+
+    @property
+    def _prefers(self) -> bool:
+        return self.namespace in self._identity.prefers
 
     @property
     def _place(self) -> tuple[str, str]:
@@ -169,14 +196,17 @@ class Seat:
         record = stored.Head.FromString(head.value)
         record.format, record.term, record.batch, record.resigned = FORMAT, record.term + 1, 0, False
         record.process, (record.host, record.address) = self._identity.process, self._place
+        record.preferred = self._prefers
         self._clock.store_in(record, self._clock.now())
-        self._placed.clear()
+        if not self.store_problem:
+            self._placed.clear()
         journal = Journal(self._store, self.namespace, record, head.revision)
         await journal.commit({})
-        self.head = record
-        leader = Leader(journal, self._clock)
+        self.head, self.store_problem = record, ""
+        leader = Leader(journal, self._clock, self._quota)
+        keeper = asyncio.create_task(self.keep(leader))
         try:
-            await leader.load()
+            await leader.load(self._highest_token)
             self.leader = leader
             self._placed.set()
             self._log.info("leading", term=record.term, schedules=len(leader.state.schedules.by_id))
@@ -184,6 +214,13 @@ class Seat:
                 leader.resign()
             await leader.run()
         finally:
-            self.leader = None
+            keeper.cancel()
+            self.leader, self._highest_token = None, max(self._highest_token, journal.token - 1)
             self._placed.clear()
             leader.end(NotLeader(f"the namespace {self.namespace!r} is changing leader"))
+
+    async def keep(self, leader: Leader) -> None:
+        try:
+            await Keeper(self._store, leader.state, self._clock, leader.ask_all).run()
+        except Exception:
+            self._log.exception("pruning_failed")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import ssl
 from collections.abc import AsyncIterator
 
 from aiohttp import web
@@ -12,7 +13,7 @@ from worker_sdk.errors import ClockfenceError
 
 
 @contextlib.asynccontextmanager
-async def serve_http(node: Node, address: Address) -> AsyncIterator[None]:
+async def serve_http(node: Node, address: Address, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
     # Both probes stay green while the clock is uncertain: leases must still renew, and a restart would not help.
     async def healthz(request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -27,7 +28,7 @@ async def serve_http(node: Node, address: Address) -> AsyncIterator[None]:
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, *address).start()
+            await web.TCPSite(runner, *address, ssl_context=tls).start()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise ClockfenceError(f"cannot listen on {address} for --http: {cause}") from None

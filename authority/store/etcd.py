@@ -1,63 +1,60 @@
 """The store on etcd. It uses transactions and ranges only: no leases, no watches."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
-
-import grpc
-from google.protobuf.message import Message
+import contextlib
+import copy
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from authority.clock.units import Revision
-from authority.store.contract import NO_HEAD, Head, StoreError, Writes
+from authority.store.contract import NO_HEAD, UNDER, Head, Page, Reader, StoreError, Writes
+from authority.store.etcd_client import Cluster, EtcdClient
+from authority.store.etcd_upkeep import Compaction, Upkeep, pin_key
 from authority.store.wire import kv_pb2 as kv
-from worker_sdk.address import Address
-
-M = TypeVar("M", bound=Message)
 
 # etcd allows 128 operations, but a nested transaction gets what its parent leaves: 63 of 64 fit.
 _OPS_PER_TXN = 64
 _READS_PER_CALL = 2048
-_TIMEOUT_S = 2.0
-_CHANNEL_OPTIONS = (
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.enable_http_proxy", 0),
-)
+_SCAN_TIMEOUT_S = 5.0  # etcd counts every key in a range, whatever the limit.
+_PIN_EVERY_S = 5.0
 
 
 class EtcdStore:
-    def __init__(self, members: Sequence[Address], prefix: str) -> None:
-        self.name = f"etcd://{','.join(map(str, members))}/{prefix}"
-        self._members = members
-        self._channels = [grpc.aio.insecure_channel(member.target, _CHANNEL_OPTIONS) for member in members]
-        self._current = 0
+    def __init__(self, cluster: Cluster, prefix: str, compaction: Compaction = "auto") -> None:
+        self.name = f"etcd://{','.join(map(str, cluster.members))}/{prefix}"
+        self._client = EtcdClient(cluster)
         # No prefix or namespace holds a colon, so one store's keys never lie inside another's.
         self._heads = f"/{prefix}:head:".encode()
         self._records = f"/{prefix}:record:"
+        self._pin = pin_key(f"/{prefix}".encode())
+        self._revision = 0  # To read at; zero for the latest.
+        upkeep = Upkeep(self._client, compaction)
+        self.usage, self.tidy, self.reclaim, self.close = upkeep.usage, upkeep.tidy, upkeep.reclaim, self._client.close
 
     async def heads(self) -> dict[str, Head]:
-        found = await self._range(kv.RangeRequest(key=self._heads, range_end=self._heads + b"\xff"))
+        found = await self._range(self._heads, self._heads + UNDER)
         return {
             one.key.removeprefix(self._heads).decode(): Head(Revision(one.mod_revision), one.value) for one in found.kvs
         }
 
     async def head(self, namespace: str) -> Head:
-        return _head(await self._range(kv.RangeRequest(key=self._heads + namespace.encode())))
+        request = kv.RangeRequest(key=self._heads + namespace.encode())
+        return _head(await self._client.call("KV/Range", request, kv.RangeResponse))
 
-    async def commit(self, namespace: str, compared: Revision, head: bytes, writes: Writes) -> Head:
+    async def commit(self, namespace: str, compared: Revision, head: bytes | None, writes: Writes) -> Head:
         head_key, prefix = self._heads + namespace.encode(), self._prefix(namespace)
-        txn = kv.TxnRequest()
+        read_head = kv.RequestOp(range=kv.RangeRequest(key=head_key))
+        txn = kv.TxnRequest(failure=[read_head])
         txn.compare.add(target=kv.Compare.TARGET_MOD, key=head_key, mod_revision=compared)
-        txn.success.add(put=kv.PutRequest(key=head_key, value=head))
-        txn.failure.add(range=kv.RangeRequest(key=head_key))
+        txn.success.append(read_head if head is None else kv.RequestOp(put=kv.PutRequest(key=head_key, value=head)))
         for (key, value), op in zip(writes.items(), _nested_ops(txn), strict=False):
-            if value is None:
-                op.delete.key = prefix + key
-            else:
+            if value is not None:
                 op.put.key, op.put.value = prefix + key, value
-        answer = await self._call("Txn", txn, kv.TxnResponse)
-        if answer.succeeded:
+            elif key.endswith(UNDER):
+                op.delete.key, op.delete.range_end = prefix + key[:-1], prefix + key
+            else:
+                op.delete.key = prefix + key
+        answer = await self._client.call("KV/Txn", txn, kv.TxnResponse)
+        if answer.succeeded and head is not None:
             return Head(Revision(answer.header.revision), head)
         return _head(answer.responses[0].range)
 
@@ -68,46 +65,46 @@ class EtcdStore:
             txn = kv.TxnRequest()
             for key, op in zip(keys[start : start + _READS_PER_CALL], _nested_ops(txn), strict=False):
                 op.range.key = prefix + key
-            answer = await self._call("Txn", txn, kv.TxnResponse)
+            answer = await self._client.call("KV/Txn", txn, kv.TxnResponse)
             found = (op.range.kvs for nested in answer.responses for op in nested.txn.responses)
             values += (entries[0].value if entries else None for entries in found)
         return values
 
-    async def scan(self, namespace: str, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+    async def scan(self, namespace: str, start: bytes, stop: bytes, limit: int) -> Page:
         prefix = self._prefix(namespace)
-        found = await self._range(kv.RangeRequest(key=prefix + start, range_end=prefix + stop, limit=limit))
+        found = await self._range(prefix + start, prefix + stop, limit)
         return [(entry.key[len(prefix) :], entry.value) for entry in found.kvs]
 
-    async def close(self) -> None:
-        for channel in self._channels:
-            await channel.close()
+    @contextlib.asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Reader]:
+        fixed = copy.copy(self)
+        fixed._revision = (await self._range(self._pin, b"")).header.revision
+        pin = kv.RequestOp(put=kv.PutRequest(key=self._pin, value=b"%d" % fixed._revision))
+
+        async def keep_pinned() -> None:
+            while True:
+                await asyncio.sleep(_PIN_EVERY_S)
+                await self._try(pin)
+
+        await self._try(pin)
+        pinning = asyncio.create_task(keep_pinned())
+        try:
+            yield fixed
+        finally:
+            pinning.cancel()
+            await self._try(kv.RequestOp(delete=kv.DeleteRangeRequest(key=self._pin)))
+
+    async def _try(self, op: kv.RequestOp) -> None:
+        """A backup must work on an etcd that is full, or for a user who may only read."""
+        with contextlib.suppress(StoreError):
+            await self._client.call("KV/Txn", kv.TxnRequest(success=[op]), kv.TxnResponse)
 
     def _prefix(self, namespace: str) -> bytes:
         return f"{self._records}{namespace}:".encode()
 
-    async def _range(self, request: kv.RangeRequest) -> kv.RangeResponse:
-        return await self._call("Range", request, kv.RangeResponse)
-
-    async def _call(self, method: str, request: Message, response: type[M]) -> M:
-        """Try each member once. Every request here is safe to send twice."""
-        encoded, problem = request.SerializeToString(), ""
-        first = self._current
-        for index in (*range(first, len(self._channels)), *range(first)):
-            call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
-            call = self._channels[index].unary_unary(f"/etcdserverpb.KV/{method}")
-            try:
-                async with asyncio.timeout(_TIMEOUT_S):
-                    # A member that is cut off from the rest then refuses at once.
-                    answer = await call(encoded, metadata=(("hasleader", "true"),))
-            except TimeoutError:
-                problem = f"no answer in {_TIMEOUT_S:g} s"
-            except grpc.aio.AioRpcError as error:
-                problem = error.details() or error.code().name
-            else:
-                return response.FromString(answer)
-            self._current = (index + 1) % len(self._channels)
-            problem = f"etcd at {self._members[index]}: {problem}"
-        raise StoreError(problem)
+    async def _range(self, start: bytes, stop: bytes, limit: int = 0) -> kv.RangeResponse:
+        request = kv.RangeRequest(key=start, range_end=stop, limit=limit, revision=self._revision)
+        return await self._client.call("KV/Range", request, kv.RangeResponse, _SCAN_TIMEOUT_S)
 
 
 def _nested_ops(txn: kv.TxnRequest) -> Iterator[kv.RequestOp]:

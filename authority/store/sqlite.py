@@ -1,14 +1,17 @@
 """The embedded store: one SQLite file, in WAL mode with full sync."""
 
 import asyncio
+import contextlib
+import os
+import shutil
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from authority.clock.units import Revision
-from authority.store.contract import NO_HEAD, Head, StoreError, Writes
+from authority.store.contract import NO_HEAD, UNDER, Head, Page, Reader, StoreError, StoreFull, Usage, Writes
 from worker_sdk.errors import ClockfenceError
 
 T = TypeVar("T")
@@ -29,7 +32,7 @@ _ROWS_PER_STATEMENT = 300
 
 class SqliteStore:
     def __init__(self, path: str) -> None:
-        self.name = f"sqlite:{path}"
+        self.name, self._path = f"sqlite:{path}", path
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             self._db = sqlite3.connect(path, timeout=2, isolation_level=None, check_same_thread=False)
@@ -44,7 +47,7 @@ class SqliteStore:
             raise sqlite3.DatabaseError("it is another program's database")
         self._db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-            "PRAGMA cache_size = -65536;" + ("" if ours else _SCHEMA)
+            "PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 67108864;" + ("" if ours else _SCHEMA)
         )
 
     async def heads(self) -> dict[str, Head]:
@@ -54,16 +57,35 @@ class SqliteStore:
     async def head(self, namespace: str) -> Head:
         return await self._run(lambda: self._head(namespace))
 
-    async def commit(self, namespace: str, compared: Revision, head: bytes, writes: Writes) -> Head:
+    async def commit(self, namespace: str, compared: Revision, head: bytes | None, writes: Writes) -> Head:
         return await self._run(lambda: self._commit(namespace, compared, head, writes))
 
     async def get(self, namespace: str, keys: Sequence[bytes]) -> list[bytes | None]:
         found = await self._run(lambda: self._get(namespace, keys))
         return [found.get(key) for key in keys]
 
-    async def scan(self, namespace: str, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+    async def scan(self, namespace: str, start: bytes, stop: bytes, limit: int) -> Page:
         query = "SELECT key, value FROM records WHERE namespace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?"
         return await self._run(lambda: self._db.execute(query, (namespace, start, stop, limit)).fetchall())
+
+    @contextlib.asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Reader]:
+        reader = SqliteStore(self._path)
+        try:
+            await reader._run(lambda: reader._db.execute("BEGIN"))
+            await reader.heads()  # The first read fixes what the transaction sees.
+            yield reader
+        finally:
+            await reader.close()
+
+    async def usage(self) -> Usage:
+        return await self._run(self._usage)
+
+    async def tidy(self, usage: Usage) -> None:
+        pass  # SQLite reuses freed pages by itself.
+
+    async def reclaim(self) -> None:
+        await self._run(lambda: self._db.execute("PRAGMA wal_checkpoint(RESTART)").fetchall())
 
     async def close(self) -> None:
         await self._run(self._db.close)
@@ -72,28 +94,41 @@ class SqliteStore:
     async def _run(self, work: Callable[[], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
-        except sqlite3.Error as error:
-            raise StoreError(f"{self.name}: {error}") from error
+        except (sqlite3.Error, OSError) as error:
+            # A quota on the file or on its owner shows as a failed write.
+            full = getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+            raise (StoreFull if full else StoreError)(f"{self.name}: {error}") from error
+
+    def _usage(self) -> Usage:
+        query = "SELECT * FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        [(count, free, size)] = self._db.execute(query).fetchall()
+        return Usage((count - free) * size, count * size + shutil.disk_usage(os.path.dirname(self._path)).free)
 
     def _head(self, namespace: str) -> Head:
         rows = self._db.execute("SELECT revision, value FROM heads WHERE namespace = ?", (namespace,)).fetchall()
         return Head(*rows[0]) if rows else NO_HEAD
 
-    def _commit(self, namespace: str, compared: Revision, head: bytes, writes: Writes) -> Head:
+    def _commit(self, namespace: str, compared: Revision, head: bytes | None, writes: Writes) -> Head:
         with self._db:  # Commits, or rolls back on an error.
             self._db.execute("BEGIN IMMEDIATE")
             if (standing := self._head(namespace)).revision != compared:
                 return standing
-            advanced = Head(Revision(compared + 1), head)
-            self._db.execute("REPLACE INTO heads VALUES (?, ?, ?)", (namespace, *advanced))
-            for keys in _chunks([key for key, value in writes.items() if value is None]):
+            if head is not None:
+                standing = Head(Revision(compared + 1), head)
+                self._db.execute("REPLACE INTO heads VALUES (?, ?, ?)", (namespace, *standing))
+            deleted = [key for key, value in writes.items() if value is None]
+            for keys in _chunks(deleted):
                 self._db.execute(f"DELETE FROM records WHERE {_among(keys)}", (namespace, *keys))
+            self._db.executemany(
+                "DELETE FROM records WHERE namespace = ? AND key >= ? AND key < ?",
+                [(namespace, key[:-1], key) for key in deleted if key.endswith(UNDER)],
+            )
             for rows in _chunks([row for row in writes.items() if row[1] is not None]):
                 self._db.execute(
                     f"REPLACE INTO records VALUES {','.join(['(?1,?,?)'] * len(rows))}",
                     [namespace, *(part for row in rows for part in row)],
                 )
-        return advanced
+        return standing
 
     def _get(self, namespace: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from google.protobuf.message import Message
+
 from authority.core.state import State
 from authority.node.leader import Leader
 from authority.testing.virtual import VirtualTime
@@ -38,7 +40,8 @@ class Hand:
         self.dead = False
         hello = worker.hello()
         hello.name, self.ttl_us = name, hello.lease_ttl_us
-        connection = LocalConnection(time, answer, lambda: LocalStream(leader, self._outgoing, self._incoming))
+        self._answer, self._held_calls = answer, 0
+        connection = LocalConnection(time, self._call, lambda: LocalStream(leader, self._outgoing, self._incoming))
         self.crew = Crew(Client(connection), hello, worker.handlers, worker.concurrency)
         self._serving = asyncio.create_task(self.crew.run())
 
@@ -48,7 +51,7 @@ class Hand:
         self.crew.abandon()
 
     def is_settled(self, state: State, clock_trusted: bool) -> bool:
-        """Has it heard all that the authority has said, and is each attempt waiting for the clock?"""
+        """Has it heard all that the authority has said, and is each attempt waiting on the authority?"""
         if self.dead:
             return False
         if self._serving.done():
@@ -57,8 +60,21 @@ class Hand:
         return (
             self.crew.link.is_caught_up
             and {(run.id, run.token) for run in held} == set(self.crew.attempts)
-            and all(run.lease and run.lease.held_by_clock and not clock_trusted for run in held)
+            and sum(clock_trusted or not (run.lease and run.lease.held_by_clock) for run in held) <= self._held_calls
         )
+
+    @property
+    def is_waiting(self) -> bool:
+        """For another run, or for a lease."""
+        return self._held_calls > 0
+
+    async def _call(self, method: str, request: Message) -> Message:
+        holds = method in ("WaitRun", "AcquireLease")
+        self._held_calls += holds
+        try:
+            return await self._answer(method, request)
+        finally:
+            self._held_calls -= holds
 
     def owns(self, worker: str) -> bool:
         return worker.rpartition("/")[0] == self.name

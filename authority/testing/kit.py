@@ -48,6 +48,8 @@ class Kit:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+        if self.world.faults.crash_after and exc_info[0] is None:
+            raise InvalidRequest(f"no crash came, as no effect {self.world.faults.crash_after[0]!r} was performed")
 
     @property
     def now(self) -> datetime:

@@ -1,13 +1,15 @@
 """The store's contract, kept in memory."""
 
+import contextlib
+import copy
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import islice
 
 from sortedcontainers import SortedDict
 
 from authority.clock.units import Revision
-from authority.store.contract import MAX_BYTES, MAX_WRITES, NO_HEAD, Head, Writes
+from authority.store.contract import MAX_BYTES, MAX_WRITES, NO_HEAD, UNDER, Head, Page, Reader, Usage, Writes
 
 
 class MemoryStore:
@@ -23,25 +25,42 @@ class MemoryStore:
     async def head(self, namespace: str) -> Head:
         return self._heads.get(namespace, NO_HEAD)
 
-    async def commit(self, namespace: str, compared: Revision, head: bytes, writes: Writes) -> Head:
+    async def commit(self, namespace: str, compared: Revision, head: bytes | None, writes: Writes) -> Head:
         size = sum(len(key) + len(value or b"") for key, value in writes.items())
         assert len(writes) <= MAX_WRITES, "etcd would refuse this batch"
         assert size <= MAX_BYTES, "etcd would refuse this batch"
         if self._heads.get(namespace, NO_HEAD).revision == compared:
-            self._heads[namespace], records = Head(Revision(compared + 1), head), self.records[namespace]
+            if head is not None:
+                self._heads[namespace] = Head(Revision(compared + 1), head)
+            records = self.records[namespace]
             for key, value in writes.items():
-                if value is None:
-                    records.pop(key, None)
-                else:
+                if value is not None:
                     records[key] = value
+                    continue
+                for gone in list(records.irange(key[:-1], key)) if key.endswith(UNDER) else [key]:
+                    assert writes.get(gone) is None, "etcd would refuse to put and delete one key"
+                    records.pop(gone, None)
         return self._heads.get(namespace, NO_HEAD)
 
     async def get(self, namespace: str, keys: Sequence[bytes]) -> list[bytes | None]:
         return [self.records[namespace].get(key) for key in keys]
 
-    async def scan(self, namespace: str, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+    async def scan(self, namespace: str, start: bytes, stop: bytes, limit: int) -> Page:
         records = self.records[namespace]
         return [(key, records[key]) for key in islice(records.irange(start, stop, (True, False)), limit)]
+
+    @contextlib.asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Reader]:
+        yield copy.deepcopy(self)
+
+    async def usage(self) -> Usage:
+        return Usage(0, 0)
+
+    async def tidy(self, usage: Usage) -> None:
+        pass
+
+    async def reclaim(self) -> None:
+        pass
 
     async def close(self) -> None:
         pass

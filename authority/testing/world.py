@@ -9,7 +9,9 @@ from authority.api.service import AuthorityService
 from authority.clock.trust import ROUNDS_TO_TRUST, Budget
 from authority.clock.units import DAY_US, SECOND_US, Utc
 from authority.core import tick
+from authority.core.quota import Quota
 from authority.node.clock import Clock
+from authority.node.keeper import Keeper
 from authority.node.leader import Leader
 from authority.node.node import Node
 from authority.node.seat import Identity, Seat
@@ -23,10 +25,16 @@ _BUDGET = Budget(skew_us=SECOND_US // 2, sample_age_us=100_000 * DAY_US)
 _SPINS = 40  # After this many turns of the loop, what is awaited is a thread or real I/O.
 
 
+class _SeatOnVirtualTime(Seat):
+    async def keep(self, leader: Leader) -> None:
+        """Pruning at moments of real time would make tests differ from run to run. See `World.prune`."""
+
+
 class World:
     def __init__(self, start: Utc) -> None:
         self.time = VirtualTime(start)
         self.store = MemoryStore()
+        self.quota = Quota()
         self.faults = Faults()
         self.hands: list[Hand] = []
         self._numbers = itertools.count(1)
@@ -35,8 +43,10 @@ class World:
     async def start_authority(self) -> None:
         self._clock = Clock(self.time, _BUDGET, self.time.read)
         identity = Identity(f"life{next(self._numbers)}", "kit", "kit")
-        node = Node(self.store, self._clock, identity)
-        self._seat = node.seats["default"] = Seat(self.store, "default", self._clock, identity)
+        node = Node(self.store, self._clock, identity, self.quota)
+        self._seat = node.seats["default"] = _SeatOnVirtualTime(
+            self.store, "default", self._clock, identity, self.quota
+        )
         self._service = AuthorityService(node)
         for _ in range(ROUNDS_TO_TRUST):
             await self._clock.sample()
@@ -57,6 +67,11 @@ class World:
         await self._up.wait()
         answer: Message = await getattr(self._service, method)(self._seat, request)
         return answer
+
+    async def prune(self) -> None:
+        keeper = Keeper(self.store, self.leader.state, self._clock, self.leader.ask_all)
+        await keeper.prune()
+        await keeper.sweep()
 
     def hire(self, worker: Worker) -> None:
         name = f"worker{next(self._numbers)}"
@@ -96,6 +111,7 @@ class World:
         for hand in self.hands:
             hand.crew.link.beat()
         self.leader.wake()
+        still = 0
         for spin in itertools.count():
             await asyncio.sleep(0 if spin % _SPINS < _SPINS - 1 else 0.0002)
             if self._seat.leader is not self.leader:
@@ -105,7 +121,12 @@ class World:
             if self.leader.is_idle and min(tick.waits_us(state, now), default=1) <= 0:
                 self.leader.wake()
             elif self.leader.is_idle and all(hand.is_settled(state, now.trusted is not None) for hand in self.hands):
-                return
+                still += 1
+                # A call that the authority held may have just been answered.
+                if still == _SPINS or not any(hand.is_waiting for hand in self.hands):
+                    return
+                continue
+            still = 0
 
     def _replace_the_dead(self) -> None:
         """A new process takes its place, and its leases lapse at once instead of after their TTL."""

@@ -203,11 +203,7 @@ def test_a_changed_input_and_a_repeated_name_are_errors_that_name_the_step(kit, 
     kit.client.enqueue("job", id="job")
     kit.advance(60)
     endings = [claim.ending for claim in kit.client.get_run("job").claims]
-    assert endings == [
-        "OSError",
-        "OSError",
-        "InvalidRequest: the input of the effect 'pay' differs from the one first recorded",
-    ]
+    assert endings == ["OSError", "OSError", "the input of the effect 'pay' differs from the one first recorded"]
     assert len(provider.keys) == 1
 
 
@@ -216,3 +212,47 @@ def test_a_second_delivery_repeats_only_what_is_outside_effects(kit, pay):
     provider = Provider("paid")
     run, seen = pay(provider)
     assert (run.result, run.attempt, len(seen), len(provider.keys)) == ("paid", 1, 2, 1)
+
+
+@pytest.mark.parametrize("trouble", ["unstorable result", "changed input", "refused, then replayed"])
+def test_no_error_that_a_loop_swallows_leads_to_a_second_refund(kit, hire, trouble):
+    paid, refusals = [], [NotPerformed("busy")] if "refused" in trouble else []
+
+    def pay(permit):
+        if refusals:
+            raise refusals.pop()
+        paid.append(permit.idempotency_key)
+        return object() if "unstorable" in trouble else None
+
+    async def body(run):
+        for number in range(3):
+            try:
+                await run.effect(f"refund-{number}", pay, input=run.token if "input" in trouble else None)
+                break
+            except Exception:
+                continue
+        await run.sleep("cool-off", 5)
+
+    hire(body)
+    kit.client.enqueue("job", id="job")
+    kit.advance(60)
+    assert (len(paid), kit.client.get_run("job").state) == (1, "FAILED" if "input" in trouble else "SUCCEEDED")
+
+
+def test_a_refusal_among_concurrent_effects_is_tried_again(kit, hire):
+    sent, refusals = [], [NotPerformed("busy")]
+
+    async def send(to):
+        if to == "a" and refusals:
+            raise refusals.pop()
+        sent.append(to)
+
+    async def body(run):
+        effects = (run.effect(to, lambda permit, to=to: send(to)) for to in "abc")
+        for error in filter(None, await asyncio.gather(*effects, return_exceptions=True)):
+            raise error
+
+    hire(body)
+    kit.client.enqueue("job")
+    kit.advance(60)
+    assert sorted(sent) == ["a", "b", "c"]

@@ -1,8 +1,10 @@
 import asyncio
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
+from authority.testing import Kit
 from tests.helpers import at, seconds
 from worker_sdk import Conflict, InvalidRequest, NotFound, Retry, Worker
 
@@ -193,3 +195,28 @@ def test_the_kit_runs_a_week_of_cron_and_says_when_a_wait_cannot_end(kit, hire):
     assert [run.started_at for run in seen] == [at(3600 * hour) for hour in range(1, 169)]
     with pytest.raises(InvalidRequest, match="time stands still"):
         kit.client.wait(later.run_id)
+
+
+def test_in_the_kit_a_handler_can_wait_for_its_child(kit, hire):
+    async def body(run):
+        if run.id != "parent":
+            return "from the child"
+        return (await run.client.wait((await run.schedule("child", 5, "job")).run_id)).result
+
+    hire(body)
+    kit.client.enqueue("job", id="parent")
+    kit.advance(10)
+    assert kit.client.get_run("parent").result == "from the child"
+
+
+def test_a_crash_that_never_comes_fails_the_test():
+    with pytest.raises(InvalidRequest, match="no effect 'pya'"), Kit() as kit:
+        kit.crash(after_effect="pya")
+
+
+def test_cancelling_by_label_stops_the_last_run_of_a_schedule_that_has_ended(kit, hire):
+    hire(lambda run: run.sleep("nap", 100))
+    kit.client.schedule_every(10, "job", labels={"user": "7"}, end_at=kit.now + timedelta(seconds=10))
+    kit.advance(20)
+    assert kit.client.cancel_schedules(labels={"user": "7"}) == 1
+    assert [run.state for run in kit.client.get_runs()] == ["CANCELLED"]

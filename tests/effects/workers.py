@@ -6,7 +6,8 @@ import signal
 import urllib.error
 import urllib.request
 
-from chaos.mailer import note, worker
+from chaos.mailer import worker
+from chaos.provider import note
 from worker_sdk import NotPerformed
 from worker_sdk.fences import Fenced, PostgresFence, RedisFence, SqliteFence, fence_headers, raise_if_fenced
 

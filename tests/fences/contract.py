@@ -8,7 +8,7 @@ import pytest
 
 from chaos.clock import until
 from tests.effects.workers import write_through
-from worker_sdk import Permit
+from worker_sdk import NotPerformed, Permit
 from worker_sdk._threads import on_thread
 from worker_sdk.fences import Fenced
 
@@ -57,7 +57,7 @@ class SqlFenceContract(FenceContract):
         def write(db):
             return db.execute("INSERT INTO writes VALUES (7)").rowcount
 
-        with pytest.raises(ZeroDivisionError):
+        with pytest.raises(NotPerformed, match="ZeroDivisionError"):
             fence.run(permit(9), lambda db: write(db) / 0)
         fence.run(permit(5), write)
         fence.prune(older_than=3600)
@@ -66,6 +66,17 @@ class SqlFenceContract(FenceContract):
         fence.prune(older_than=0)
         fence.run(permit(4), write)
         assert resource.writes() == [7, 7]
+
+    def test_parts_are_written_once_each_until_their_key_is_released(self, resource, fence):
+        def write(value, part):
+            permit = Permit("a", 5, "k", "run", None, 1)
+            fence.run(permit, lambda db: db.execute(f"INSERT INTO writes VALUES ({value})").rowcount, part=part)
+
+        for value, part in enumerate(["debit", "credit", "debit"]):
+            write(value, part)
+        fence.release("a")
+        write(9, "debit")
+        assert resource.writes() == [0, 1, 9]
 
     async def test_a_lease_fences_without_deduplicating(self, resource, fence, client):
         async with client.lease("profile") as old:

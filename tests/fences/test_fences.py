@@ -43,12 +43,12 @@ class TestHttp(FenceContract):
         server.should_exit = True
         await serving
 
-    async def test_statuses(self, resource):
-        async def post(token, key, answer=""):
+    async def test_statuses(self, resource, tmp_path):
+        async def post(token, key, answer="", body=b""):
             headers = {"Clockfence-Fence-Key": "k", "Clockfence-Token": token, "Idempotency-Key": key} if token else {}
             async with (
                 aiohttp.ClientSession() as session,
-                session.post(resource.where, headers=headers | {"answer": answer}) as got,
+                session.post(resource.where, headers=headers | {"answer": answer}, data=body) as got,
             ):
                 return got.status, got.headers.get("Clockfence-Fence")
 
@@ -57,7 +57,10 @@ class TestHttp(FenceContract):
         assert await post("5", "a", "429") == (429, None)
         assert await post("5", "a", "201") == (201, None)
         assert await post("6", "a") == (201, "replayed")
+        assert await post("6", "a", body=b"other") == (422, "changed")
         assert await post("5", "a") == (409, "stale")
         assert await post("6", "b", "the app acts and then raises") == (500, None)
         assert await post("6", "b") == (500, "unknown")
-        assert resource.writes() == [0, 5, 5, 6]
+        SqliteFence(tmp_path / "ledger.db").release("b")
+        assert await post("6", "b") == (200, None)
+        assert resource.writes() == [0, 5, 5, 6, 6]

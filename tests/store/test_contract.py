@@ -93,3 +93,17 @@ def test_a_file_that_is_not_ours_is_left_alone(tmp_path):
         with pytest.raises(ClockfenceError, match="cannot open the store"):
             open_store(f"sqlite:{path}")
         assert path.read_bytes() == before
+
+
+async def test_a_prefix_is_deleted_and_deletions_need_no_new_head(store):
+    head = await store.commit("n", 0, b"h", dict.fromkeys((b"a", b"a/1", b"a/2", b"b"), b"v"))
+    assert await store.commit("n", 0, None, {b"b": None}) == head
+    assert await store.commit("n", head.revision, None, {b"a/\xff": None}) == head
+    assert await store.scan("n", b"", b"\xff", 9) == [(b"a", b"v"), (b"b", b"v")]
+
+
+async def test_a_snapshot_does_not_see_later_commits(store):
+    head = await store.commit("n", 0, b"h", {b"a": b"old"})
+    async with store.snapshot() as reader:
+        await store.commit("n", head.revision, b"h2", {b"a": None, b"b": b"new"})
+        assert (await reader.heads(), await reader.scan("n", b"", b"\xff", 9)) == ({"n": head}, [(b"a", b"old")])

@@ -20,10 +20,10 @@ class Ticket(NamedTuple):
     idempotency_key: str | None  # A lease has none.
 
     @classmethod
-    def of(cls, holder: Holder, scope: str) -> "Ticket":
+    def of(cls, holder: Holder, scope: str, part: str = "") -> "Ticket":
         """Tokens of different namespaces cannot be compared, so each needs a scope of its own."""
         if isinstance(holder, Permit):
-            return cls(f"{scope}/run/{holder.fence_key}", holder.token, holder.idempotency_key)
+            return cls(f"{scope}/run/{holder.fence_key}", holder.token, holder.idempotency_key + (part and f" {part}"))
         return cls(f"{scope}/lease/{holder.name}", holder.token, None)
 
     def check(self, highest: int) -> None:

@@ -5,6 +5,7 @@ import base64
 import json
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -24,8 +25,9 @@ _KEPT_BODY_BYTES = 2 * 1024 * 1024
 _TRY_AGAIN = (401, 403, 408, 425, 429, 503)
 
 
-def fence_headers(holder: Holder, *, scope: str = "default") -> dict[str, str]:
-    ticket = Ticket.of(holder, scope)
+def fence_headers(holder: Holder, *, scope: str = "default", part: str = "") -> dict[str, str]:
+    """An effect that makes several requests to one URL must give each a `part` of its own."""
+    ticket = Ticket.of(holder, scope, quote(part))
     headers = {"Clockfence-Fence-Key": quote(ticket.fence_key, safe="/:"), "Clockfence-Token": str(ticket.token)}
     return headers | ({"Idempotency-Key": ticket.idempotency_key} if ticket.idempotency_key else {})
 
@@ -41,12 +43,14 @@ class _Response(NamedTuple):
     headers: list[tuple[str, str]]
     body: bytes
 
-    def encode(self) -> str:
-        return json.dumps([self.status, self.headers, base64.b64encode(self.body).decode()])
+    def encode(self, request_digest: str) -> str:
+        return json.dumps([self.status, self.headers, base64.b64encode(self.body).decode(), request_digest])
 
     @classmethod
-    def replay(cls, text: str) -> "_Response":
-        status, headers, body = json.loads(text)
+    def replay(cls, text: str, request_digest: str) -> "_Response":
+        status, headers, body, first_digest = json.loads(text)
+        if request_digest != first_digest:
+            return cls.own(422, "changed", "this key came before with another body")
         return cls(status, [*headers, (_OUTCOME, "replayed")], base64.b64decode(body))
 
     @classmethod
@@ -83,13 +87,14 @@ class FenceMiddleware:
         # One effect may make several requests under its one key.
         target = f"{scope['method']} {quote(scope['path'])}?{scope.get('query_string', b'').decode('latin-1')}"
         key = f"{headers['idempotency-key']} {target}" if headers.get("idempotency-key") else None
-        if answer := await asyncio.to_thread(self._claim, Ticket(fence_key, int(token or 0), key)):
+        digest, receive = await _read_ahead(receive) if key else ("", receive)
+        if answer := await asyncio.to_thread(self._claim, Ticket(fence_key, int(token or 0), key), digest):
             return await answer.send(send)
         if key is None:
             return await self._app(scope, receive, send)
-        return await self._serve_once(key, scope, receive, send)
+        return await self._serve_once(key, digest, scope, receive, send)
 
-    def _claim(self, ticket: Ticket) -> _Response | None:
+    def _claim(self, ticket: Ticket, digest: str) -> _Response | None:
         """None lets the request through."""
         with self._ledger.transaction() as db:
             try:
@@ -103,9 +108,9 @@ class FenceMiddleware:
                 return None
         if kept == _IN_PROGRESS:
             return _Response.own(500, "unknown", "an earlier request with this key has not finished, or died")
-        return _Response.replay(kept)
+        return _Response.replay(kept, digest)
 
-    async def _serve_once(self, key: str, scope: Message, receive: Receive, send: Send) -> None:
+    async def _serve_once(self, key: str, digest: str, scope: Message, receive: Receive, send: Send) -> None:
         """The response is kept before its end is sent. If the app dies, the key stays claimed: it may have acted."""
         start: Message = {}
         body = bytearray()
@@ -120,15 +125,28 @@ class FenceMiddleware:
                     (name.decode("latin-1"), value.decode("latin-1")) for name, value in start.get("headers", ())
                 ]
                 response = _Response(start["status"], headers, bytes(body))
-                await asyncio.to_thread(self._keep, key, response)
+                await asyncio.to_thread(self._keep, key, digest, response)
                 await response.send(send)
 
         await self._app(scope, receive, keep_and_send)
 
-    def _keep(self, key: str, response: _Response) -> None:
+    def _keep(self, key: str, digest: str, response: _Response) -> None:
         if len(response.body) > _KEPT_BODY_BYTES:
             response = _Response(response.status, [], b"")
         with self._ledger.transaction() as db:
             self._ledger.forget(db, key)
             if response.status not in _TRY_AGAIN:
-                self._ledger.remember(db, key, response.encode())
+                self._ledger.remember(db, key, response.encode(digest))
+
+
+async def _read_ahead(receive: Receive) -> tuple[str, Receive]:
+    """The digest of the request's body, and a way for the app to read it all the same."""
+    messages = [await receive()]
+    while messages[-1].get("more_body"):
+        messages.append(await receive())
+    digest = sha256(b"".join(message.get("body", b"") for message in messages)).hexdigest()
+
+    async def again() -> Message:
+        return messages.pop(0) if messages else await receive()
+
+    return digest, again

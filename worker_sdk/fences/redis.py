@@ -36,15 +36,16 @@ class RedisFence:
         self._scope = scope
         self._keep_ms = max(1, duration_us(keep, "keep") // 1000)
 
-    def run(self, holder: Holder, *commands: Sequence[str | bytes | float]) -> list[Any]:
+    def run(self, holder: Holder, *commands: Sequence[str | bytes | float], part: str = "") -> list[Any]:
         """Run commands such as `("INCRBY", "balance", 5)` with nothing in between, and return their replies.
 
-        Raises `Fenced` for a stale token. For a permit that has been here before, returns the first replies.
+        Raises `Fenced` for a stale token. For a permit that has been here before, returns the first replies;
+        so an effect that makes several calls must give each a `part` of its own.
         Redis has no rollback: if a command fails, those before it stand, and a repeat raises the same error.
         """
         if not all(isinstance(command, tuple | list) and command for command in commands):
             raise InvalidRequest('give each command as a tuple, such as ("SET", "key", "value")')
-        ticket = Ticket.of(holder, self._scope)
+        ticket = Ticket.of(holder, self._scope, part)
         keys = [f"clockfence:token:{ticket.fence_key}"]
         keys += [f"clockfence:effect:{ticket.idempotency_key}"] if ticket.idempotency_key else []
         words = [word for command in commands for word in (len(command), *command)]

@@ -25,24 +25,33 @@ class _SqlFence(ABC):
         self._scope = scope
         self._has_tables = False
 
-    def run(self, holder: Holder, write: Callable[[Any], Any]) -> Any:
+    def run(self, holder: Holder, write: Callable[[Any], Any], *, part: str = "") -> Any:
         """Call `write(connection)` inside the transaction, and return its JSON result. It must not commit.
 
-        Raises `Fenced` for a stale token. For a permit that has been here before, returns the first result.
+        Raises `Fenced` for a stale token. For a permit that has been here before, returns the first result;
+        so an effect that makes several calls must give each a `part` of its own.
         """
-        ticket = Ticket.of(holder, self._scope)
+        ticket = Ticket.of(holder, self._scope, part)
         with self.transaction() as db:
             ticket.check(self.admit(db, ticket))
             if ticket.idempotency_key is None:
                 return write(db)
             if (text := self.recall(db, ticket.idempotency_key)) is None:
-                result = write(db)
                 try:
-                    text = encode_json(result, "the result of a fenced write")
-                except ClockfenceError as error:
-                    raise NotPerformed(f"{error}. The write was rolled back", final=True) from None
+                    text = encode_json(write(db), "the result of a fenced write")
+                except Exception as error:
+                    if part:
+                        raise  # Another part may have been written.
+                    final = isinstance(error, ClockfenceError) or getattr(error, "final", False)
+                    raise NotPerformed(f"{error!r}. The write was rolled back", final=final) from error
                 self.remember(db, ticket.idempotency_key, text)
             return decode_json(text)
+
+    def release(self, idempotency_key: str) -> None:
+        """Forget what was done under this key, so that it may be done again."""
+        with self.transaction() as db:
+            query = "DELETE FROM clockfence_effects WHERE substr(idempotency_key || ' ', 1, {_}) = {_}"
+            self._execute(db, query, len(idempotency_key) + 1, f"{idempotency_key} ")
 
     def prune(self, older_than: Duration) -> None:
         """Forget old keys, by the database's clock. A worker frozen for longer would no longer be stopped."""

@@ -387,6 +387,28 @@ class Clock(_message.Message):
     latched: bool
     def __init__(self, trusted: bool = ..., reason: _Optional[str] = ..., offset_us: _Optional[int] = ..., earliest_us: _Optional[int] = ..., latest_us: _Optional[int] = ..., sources: _Optional[_Iterable[_Union[ClockSource, _Mapping]]] = ..., kind: _Optional[str] = ..., skew_budget_us: _Optional[int] = ..., latched: bool = ...) -> None: ...
 
+class ResumeDispatchRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ResumeDispatchResponse(_message.Message):
+    __slots__ = ("changed",)
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
+    changed: bool
+    def __init__(self, changed: bool = ...) -> None: ...
+
+class BackupRequest(_message.Message):
+    __slots__ = ("this_namespace_only",)
+    THIS_NAMESPACE_ONLY_FIELD_NUMBER: _ClassVar[int]
+    this_namespace_only: bool
+    def __init__(self, this_namespace_only: bool = ...) -> None: ...
+
+class BackupPart(_message.Message):
+    __slots__ = ("page",)
+    PAGE_FIELD_NUMBER: _ClassVar[int]
+    page: bytes
+    def __init__(self, page: _Optional[bytes] = ...) -> None: ...
+
 class GetStatusRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
@@ -404,7 +426,7 @@ class WorkerStatus(_message.Message):
     def __init__(self, id: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., slots: _Optional[int] = ..., running: _Optional[int] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("namespace", "clock", "leading", "leader", "authority_version", "store", "store_problem", "workers", "schedules", "runs", "backlog", "counts", "set_aside")
+    __slots__ = ("namespace", "clock", "leading", "leader", "authority_version", "store", "store_problem", "workers", "schedules", "runs", "backlog", "counts", "set_aside", "held", "no_room", "store_used_bytes", "store_quota_bytes", "pending_bytes", "history_bytes")
     class SchedulesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -439,6 +461,12 @@ class Status(_message.Message):
     BACKLOG_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    NO_ROOM_FIELD_NUMBER: _ClassVar[int]
+    STORE_USED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STORE_QUOTA_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PENDING_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     clock: Clock
     leading: bool
@@ -452,4 +480,10 @@ class Status(_message.Message):
     backlog: int
     counts: _containers.ScalarMap[str, int]
     set_aside: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, namespace: _Optional[str] = ..., clock: _Optional[_Union[Clock, _Mapping]] = ..., leading: bool = ..., leader: _Optional[str] = ..., authority_version: _Optional[int] = ..., store: _Optional[str] = ..., store_problem: _Optional[str] = ..., workers: _Optional[_Iterable[_Union[WorkerStatus, _Mapping]]] = ..., schedules: _Optional[_Mapping[str, int]] = ..., runs: _Optional[_Mapping[str, int]] = ..., backlog: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., set_aside: _Optional[_Iterable[str]] = ...) -> None: ...
+    held: str
+    no_room: str
+    store_used_bytes: int
+    store_quota_bytes: int
+    pending_bytes: int
+    history_bytes: int
+    def __init__(self, namespace: _Optional[str] = ..., clock: _Optional[_Union[Clock, _Mapping]] = ..., leading: bool = ..., leader: _Optional[str] = ..., authority_version: _Optional[int] = ..., store: _Optional[str] = ..., store_problem: _Optional[str] = ..., workers: _Optional[_Iterable[_Union[WorkerStatus, _Mapping]]] = ..., schedules: _Optional[_Mapping[str, int]] = ..., runs: _Optional[_Mapping[str, int]] = ..., backlog: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., set_aside: _Optional[_Iterable[str]] = ..., held: _Optional[str] = ..., no_room: _Optional[str] = ..., store_used_bytes: _Optional[int] = ..., store_quota_bytes: _Optional[int] = ..., pending_bytes: _Optional[int] = ..., history_bytes: _Optional[int] = ...) -> None: ...

@@ -202,7 +202,7 @@ class Policy(_message.Message):
     def __init__(self, expires_in_us: _Optional[int] = ..., start_within_us: _Optional[int] = ..., timeout_us: _Optional[int] = ..., jitter_us: _Optional[int] = ..., priority: _Optional[int] = ..., missed: _Optional[_Union[Missed, str]] = ..., overlap: _Optional[_Union[Overlap, str]] = ..., on_uncertain: _Optional[_Union[OnUncertain, str]] = ..., retry: _Optional[_Union[Retry, _Mapping]] = ...) -> None: ...
 
 class Definition(_message.Message):
-    __slots__ = ("action", "payload_json", "task_id", "key", "labels", "delay_us", "at", "cron", "interval_us", "zone", "start_at", "end_at", "policy", "applied_from")
+    __slots__ = ("action", "payload_json", "task_id", "key", "labels", "delay_us", "at", "cron", "interval_us", "zone", "start_at", "end_at", "policy", "applied_from", "dedupe")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -224,6 +224,7 @@ class Definition(_message.Message):
     END_AT_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
     APPLIED_FROM_FIELD_NUMBER: _ClassVar[int]
+    DEDUPE_FIELD_NUMBER: _ClassVar[int]
     action: str
     payload_json: str
     task_id: str
@@ -238,7 +239,8 @@ class Definition(_message.Message):
     end_at: str
     policy: Policy
     applied_from: str
-    def __init__(self, action: _Optional[str] = ..., payload_json: _Optional[str] = ..., task_id: _Optional[str] = ..., key: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., delay_us: _Optional[int] = ..., at: _Optional[str] = ..., cron: _Optional[str] = ..., interval_us: _Optional[int] = ..., zone: _Optional[str] = ..., start_at: _Optional[str] = ..., end_at: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., applied_from: _Optional[str] = ...) -> None: ...
+    dedupe: bool
+    def __init__(self, action: _Optional[str] = ..., payload_json: _Optional[str] = ..., task_id: _Optional[str] = ..., key: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., delay_us: _Optional[int] = ..., at: _Optional[str] = ..., cron: _Optional[str] = ..., interval_us: _Optional[int] = ..., zone: _Optional[str] = ..., start_at: _Optional[str] = ..., end_at: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., applied_from: _Optional[str] = ..., dedupe: bool = ...) -> None: ...
 
 class Schedule(_message.Message):
     __slots__ = ("id", "version", "definition", "state", "run_id", "next_at_us")
@@ -351,7 +353,7 @@ class Intent(_message.Message):
     def __init__(self, token: _Optional[int] = ..., worker: _Optional[str] = ..., request_id: _Optional[int] = ..., outcome: _Optional[_Union[Outcome, str]] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("name", "kind", "state", "sequence", "result_json", "error", "idempotency_key", "input_json", "input_digest", "intents", "repeat_until_us", "reconcile", "assume_done", "settled_by", "note", "contradicted", "wait_us", "wake_at_us")
+    __slots__ = ("name", "kind", "state", "sequence", "result_json", "error", "idempotency_key", "input_json", "input_digest", "intents", "repeat_until_us", "reconcile", "assume_done", "settled_by", "note", "contradicted", "refused_at", "final", "wait_us", "wake_at_us")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -368,6 +370,8 @@ class Step(_message.Message):
     SETTLED_BY_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     CONTRADICTED_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_AT_FIELD_NUMBER: _ClassVar[int]
+    FINAL_FIELD_NUMBER: _ClassVar[int]
     WAIT_US_FIELD_NUMBER: _ClassVar[int]
     WAKE_AT_US_FIELD_NUMBER: _ClassVar[int]
     name: str
@@ -386,6 +390,8 @@ class Step(_message.Message):
     settled_by: str
     note: str
     contradicted: bool
+    refused_at: int
+    final: bool
     wait_us: int
     wake_at_us: int
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., refused_at: _Optional[int] = ..., final: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ...) -> None: ...

@@ -18,16 +18,18 @@ class WorkerFrame(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., requests: _Optional[_Iterable[_Union[Request, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("name", "secret", "lease_ttl_us", "handlers")
+    __slots__ = ("name", "secret", "lease_ttl_us", "handlers", "highest_token")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SECRET_FIELD_NUMBER: _ClassVar[int]
     LEASE_TTL_US_FIELD_NUMBER: _ClassVar[int]
     HANDLERS_FIELD_NUMBER: _ClassVar[int]
+    HIGHEST_TOKEN_FIELD_NUMBER: _ClassVar[int]
     name: str
     secret: str
     lease_ttl_us: int
     handlers: _containers.RepeatedCompositeFieldContainer[Handler]
-    def __init__(self, name: _Optional[str] = ..., secret: _Optional[str] = ..., lease_ttl_us: _Optional[int] = ..., handlers: _Optional[_Iterable[_Union[Handler, _Mapping]]] = ...) -> None: ...
+    highest_token: int
+    def __init__(self, name: _Optional[str] = ..., secret: _Optional[str] = ..., lease_ttl_us: _Optional[int] = ..., handlers: _Optional[_Iterable[_Union[Handler, _Mapping]]] = ..., highest_token: _Optional[int] = ...) -> None: ...
 
 class Handler(_message.Message):
     __slots__ = ("action", "retry", "concurrency", "rate", "rate_period_us")
@@ -176,20 +178,24 @@ class Permit(_message.Message):
     def __init__(self, idempotency_key: _Optional[str] = ..., fresh_for_us: _Optional[int] = ..., reconcile: bool = ...) -> None: ...
 
 class ReportEffect(_message.Message):
-    __slots__ = ("name", "outcome", "result_json", "error", "reconciled", "begin_id")
+    __slots__ = ("name", "outcome", "result_json", "error", "reconciled", "begin_id", "refused", "final")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     RECONCILED_FIELD_NUMBER: _ClassVar[int]
     BEGIN_ID_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    FINAL_FIELD_NUMBER: _ClassVar[int]
     name: str
     outcome: _types_pb2.Outcome
     result_json: str
     error: str
     reconciled: bool
     begin_id: int
-    def __init__(self, name: _Optional[str] = ..., outcome: _Optional[_Union[_types_pb2.Outcome, str]] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., reconciled: bool = ..., begin_id: _Optional[int] = ...) -> None: ...
+    refused: bool
+    final: bool
+    def __init__(self, name: _Optional[str] = ..., outcome: _Optional[_Union[_types_pb2.Outcome, str]] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., reconciled: bool = ..., begin_id: _Optional[int] = ..., refused: bool = ..., final: bool = ...) -> None: ...
 
 class RecordStep(_message.Message):
     __slots__ = ("name", "result_json")

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Head(_message.Message):
-    __slots__ = ("format", "term", "batch", "process", "host", "address", "resigned", "token_base", "accepted", "clock_mark_us", "leap", "uncertain", "clock_acceptances")
+    __slots__ = ("format", "term", "batch", "process", "host", "address", "resigned", "token_base", "accepted", "clock_mark_us", "leap", "uncertain", "clock_acceptances", "held", "restoring", "preferred", "history_bytes", "undated_from")
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -21,6 +21,11 @@ class Head(_message.Message):
     LEAP_FIELD_NUMBER: _ClassVar[int]
     UNCERTAIN_FIELD_NUMBER: _ClassVar[int]
     CLOCK_ACCEPTANCES_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    RESTORING_FIELD_NUMBER: _ClassVar[int]
+    PREFERRED_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    UNDATED_FROM_FIELD_NUMBER: _ClassVar[int]
     format: int
     term: int
     batch: int
@@ -34,7 +39,12 @@ class Head(_message.Message):
     leap: Leap
     uncertain: bool
     clock_acceptances: int
-    def __init__(self, format: _Optional[int] = ..., term: _Optional[int] = ..., batch: _Optional[int] = ..., process: _Optional[str] = ..., host: _Optional[str] = ..., address: _Optional[str] = ..., resigned: bool = ..., token_base: _Optional[int] = ..., accepted: _Optional[int] = ..., clock_mark_us: _Optional[int] = ..., leap: _Optional[_Union[Leap, _Mapping]] = ..., uncertain: bool = ..., clock_acceptances: _Optional[int] = ...) -> None: ...
+    held: str
+    restoring: bool
+    preferred: bool
+    history_bytes: int
+    undated_from: int
+    def __init__(self, format: _Optional[int] = ..., term: _Optional[int] = ..., batch: _Optional[int] = ..., process: _Optional[str] = ..., host: _Optional[str] = ..., address: _Optional[str] = ..., resigned: bool = ..., token_base: _Optional[int] = ..., accepted: _Optional[int] = ..., clock_mark_us: _Optional[int] = ..., leap: _Optional[_Union[Leap, _Mapping]] = ..., uncertain: bool = ..., clock_acceptances: _Optional[int] = ..., held: _Optional[str] = ..., restoring: bool = ..., preferred: bool = ..., history_bytes: _Optional[int] = ..., undated_from: _Optional[int] = ...) -> None: ...
 
 class Leap(_message.Message):
     __slots__ = ("expected_us", "size_us")
@@ -57,20 +67,22 @@ class PinnedDefinition(_message.Message):
     def __init__(self, schedule_id: _Optional[str] = ..., version: _Optional[int] = ..., definition: _Optional[bytes] = ..., payload_digest: _Optional[bytes] = ...) -> None: ...
 
 class Schedule(_message.Message):
-    __slots__ = ("pinned", "state", "run_id", "accepted", "calls", "filed")
+    __slots__ = ("pinned", "state", "run_id", "accepted", "calls", "filed", "pruned")
     PINNED_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
     FILED_FIELD_NUMBER: _ClassVar[int]
+    PRUNED_FIELD_NUMBER: _ClassVar[int]
     pinned: PinnedDefinition
     state: _types_pb2.ScheduleState
     run_id: str
     accepted: int
     calls: _containers.RepeatedScalarFieldContainer[str]
     filed: int
-    def __init__(self, pinned: _Optional[_Union[PinnedDefinition, _Mapping]] = ..., state: _Optional[_Union[_types_pb2.ScheduleState, str]] = ..., run_id: _Optional[str] = ..., accepted: _Optional[int] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ...) -> None: ...
+    pruned: bool
+    def __init__(self, pinned: _Optional[_Union[PinnedDefinition, _Mapping]] = ..., state: _Optional[_Union[_types_pb2.ScheduleState, str]] = ..., run_id: _Optional[str] = ..., accepted: _Optional[int] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., pruned: bool = ...) -> None: ...
 
 class Drop(_message.Message):
     __slots__ = ("after_us", "until_us", "why")
@@ -83,21 +95,25 @@ class Drop(_message.Message):
     def __init__(self, after_us: _Optional[int] = ..., until_us: _Optional[int] = ..., why: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("id", "cursor_us", "anchor_us", "drops", "definition")
+    __slots__ = ("id", "cursor_us", "anchor_us", "drops", "definition", "filed", "forgotten")
     ID_FIELD_NUMBER: _ClassVar[int]
     CURSOR_US_FIELD_NUMBER: _ClassVar[int]
     ANCHOR_US_FIELD_NUMBER: _ClassVar[int]
     DROPS_FIELD_NUMBER: _ClassVar[int]
     DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    FILED_FIELD_NUMBER: _ClassVar[int]
+    FORGOTTEN_FIELD_NUMBER: _ClassVar[int]
     id: str
     cursor_us: int
     anchor_us: int
     drops: _containers.RepeatedCompositeFieldContainer[Drop]
     definition: bytes
-    def __init__(self, id: _Optional[str] = ..., cursor_us: _Optional[int] = ..., anchor_us: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., definition: _Optional[bytes] = ...) -> None: ...
+    filed: int
+    forgotten: _types_pb2.Span
+    def __init__(self, id: _Optional[str] = ..., cursor_us: _Optional[int] = ..., anchor_us: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., definition: _Optional[bytes] = ..., filed: _Optional[int] = ..., forgotten: _Optional[_Union[_types_pb2.Span, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("pinned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "steps", "shared_with", "calls", "filed", "undated")
+    __slots__ = ("pinned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "steps", "shared_with", "calls", "filed", "undated", "pruned", "step_bytes")
     PINNED_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
@@ -114,6 +130,8 @@ class Run(_message.Message):
     CALLS_FIELD_NUMBER: _ClassVar[int]
     FILED_FIELD_NUMBER: _ClassVar[int]
     UNDATED_FIELD_NUMBER: _ClassVar[int]
+    PRUNED_FIELD_NUMBER: _ClassVar[int]
+    STEP_BYTES_FIELD_NUMBER: _ClassVar[int]
     pinned: PinnedDefinition
     run: _types_pb2.Run
     accepted: int
@@ -130,7 +148,9 @@ class Run(_message.Message):
     calls: _containers.RepeatedScalarFieldContainer[str]
     filed: int
     undated: bool
-    def __init__(self, pinned: _Optional[_Union[PinnedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., steps: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ...) -> None: ...
+    pruned: bool
+    step_bytes: int
+    def __init__(self, pinned: _Optional[_Union[PinnedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., steps: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ...) -> None: ...
 
 class Step(_message.Message):
     __slots__ = ("run_id", "step", "call_id")
@@ -171,3 +191,37 @@ class Posting(_message.Message):
     ids: _containers.RepeatedScalarFieldContainer[str]
     filed_at_us: int
     def __init__(self, ids: _Optional[_Iterable[str]] = ..., filed_at_us: _Optional[int] = ...) -> None: ...
+
+class Filing(_message.Message):
+    __slots__ = ("sequence", "at_us", "size_bytes", "runs", "schedules", "tasks", "postings")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    AT_US_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULES_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    POSTINGS_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    at_us: int
+    size_bytes: int
+    runs: _containers.RepeatedScalarFieldContainer[str]
+    schedules: _containers.RepeatedScalarFieldContainer[str]
+    tasks: _containers.RepeatedScalarFieldContainer[str]
+    postings: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, sequence: _Optional[int] = ..., at_us: _Optional[int] = ..., size_bytes: _Optional[int] = ..., runs: _Optional[_Iterable[str]] = ..., schedules: _Optional[_Iterable[str]] = ..., tasks: _Optional[_Iterable[str]] = ..., postings: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class BackupPage(_message.Message):
+    __slots__ = ("namespace", "head", "revision", "keys", "values", "last")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    head: bytes
+    revision: int
+    keys: _containers.RepeatedScalarFieldContainer[bytes]
+    values: _containers.RepeatedScalarFieldContainer[bytes]
+    last: bool
+    def __init__(self, namespace: _Optional[str] = ..., head: _Optional[bytes] = ..., revision: _Optional[int] = ..., keys: _Optional[_Iterable[bytes]] = ..., values: _Optional[_Iterable[bytes]] = ..., last: bool = ...) -> None: ...

@@ -1,0 +1,45 @@
+"""One log line for each call that steers work by hand: who, what, and how it ended."""
+
+from typing import Any
+
+import structlog
+from google.protobuf.message import Message
+
+from worker_sdk.wire import authority_pb2 as api
+
+log = structlog.get_logger()
+
+
+def describe(request: Message) -> dict[str, Any] | None:
+    """None if it is not audited. No payload or result is ever included."""
+    match request:
+        case api.ChangeSchedulesRequest() | api.ChangeRunsRequest():
+            return {"changes": [f"{_change(item)} {item.id[:512]}" for item in request.items[:1000]]}
+        case api.TriggerScheduleRequest():
+            return {"schedule": request.id[:512]}
+        case api.BackfillScheduleRequest():
+            return {"schedule": request.id[:512], "start_us": request.start_us, "end_us": request.end_us}
+        case api.ResolveEffectRequest():
+            return {"run": request.run_id[:512], "effect": request.effect[:512], "performed": request.performed}
+        case api.SendEventRequest():
+            return {"run": request.run_id[:512], "name": request.name[:512]}
+        case api.AcceptClockRequest() | api.ResumeDispatchRequest() | api.BackupRequest():
+            return {}
+    return None
+
+
+def _change(item: api.ChangeSchedule | api.ChangeRun) -> str:
+    known = item.DESCRIPTOR.enum_types_by_name["Change"].values_by_number.get(item.change)
+    return known.name.removeprefix("CHANGE_").lower() if known else "unknown"
+
+
+def outcome(response: Message) -> str:
+    errors = [item.error.message for item in getattr(response, "items", ()) if item.HasField("error")]
+    return f"{len(errors)} refused; the first: {errors[0]}" if errors else "done"
+
+
+def record(call: str, who: str, peer: str, namespace: str, outcome: str, details: dict[str, Any]) -> None:
+    # At the highest level, so that no --log-level drops it.
+    log.critical(
+        "audit", call=call, who=who or "anyone", peer=peer, namespace=namespace[:70], outcome=outcome, **details
+    )

@@ -1,0 +1,86 @@
+"""Runs any Worker so that each start and each effect is entered into the provider's ledger.
+
+Usage: python -m chaos.observer MODULE:NAME
+"""
+
+import asyncio
+import inspect
+import logging
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from chaos.clock import elapsed_s
+from chaos.provider import note
+from worker_sdk import NotPerformed, Permit, Run, SyncRun, Worker
+from worker_sdk.fences import Fenced
+from worker_sdk.loading import load_worker
+
+Handler = Callable[..., Any]
+
+
+def observed(handler: Handler) -> Handler:
+    def blocking(run: SyncRun) -> Any:
+        note("started", run)
+        _watch_effects(run)
+        try:
+            return handler(run)
+        finally:
+            note("ended", run)
+
+    async def on_loop(run: Run) -> Any:
+        _watch_effects(run)
+        try:
+            await asyncio.shield(asyncio.to_thread(note, "started", run, since_s=elapsed_s()))
+            return await handler(run)
+        finally:
+            asyncio.get_running_loop().run_in_executor(None, note, "ended", run)
+
+    return on_loop if inspect.iscoroutinefunction(handler) else blocking
+
+
+def _watch_effects(run: Run | SyncRun) -> None:
+    effect = run.effect
+
+    def watched(name: str, fn: Handler, **options: Any) -> Any:
+        async def act(permit: Permit) -> Any:
+            key = permit.idempotency_key if options.get("idempotent") else ""
+            await asyncio.to_thread(note, "acting", run, name, key, elapsed_s())
+            result = await _declining(fn, permit, lambda: asyncio.to_thread(note, "declined", run, name))
+            if not await asyncio.to_thread(note, "call", run, name, key):
+                raise Fenced("the provider has seen a higher token")
+            return result
+
+        if reconcile := options.get("reconcile"):
+
+            async def ask(permit: Permit) -> Any:
+                return await _declining(reconcile, permit, lambda: asyncio.to_thread(note, "declined", run, name))
+
+            options["reconcile"] = ask
+        return effect(name, act, **options)
+
+    run.effect = watched  # type: ignore[method-assign]
+
+
+async def _declining(fn: Handler, permit: Permit, tell: Callable[[], Awaitable[object]]) -> Any:
+    try:
+        result = fn(permit) if inspect.iscoroutinefunction(fn) else await asyncio.to_thread(fn, permit)
+        return await result if inspect.isawaitable(result) else result
+    except NotPerformed:
+        await tell()
+        raise
+
+
+def main(target: str) -> None:
+    worker = load_worker(target)
+    worker.handlers = {action: observed(handler) for action, handler in worker.handlers.items()}
+    worker.name, worker.lease_ttl = os.environ["CHAOS_WORKER"], float(os.environ["CHAOS_LEASE_TTL"])
+    # Whatever authority it was written for, it must meet only the harness's own.
+    worker.connection = Worker(tls=False, token="chaos").connection
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    asyncio.run(worker.run())
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
