@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint protos check-protos lock
+.PHONY: demo test chaos simulate sabotage lint protos check-protos lock
 
 demo: .venv/runtime
 	@$(BIN)/clockfence demo
@@ -9,6 +9,15 @@ demo: .venv/runtime
 # The tests mostly wait on other processes, so they use more workers than cores.
 test: .venv/dev
 	$(BIN)/pytest -n 3 -q $(PYTEST_FLAGS)
+
+chaos: .venv/dev
+	$(BIN)/clockfence chaos run $(CHAOS_FLAGS)
+
+simulate: .venv/dev
+	$(BIN)/python -m tests.simulator --histories $(or $(HISTORIES),100000)
+
+sabotage: .venv/dev
+	$(BIN)/python -m tests.sabotage
 
 lint: .venv/dev
 	$(BIN)/ruff check

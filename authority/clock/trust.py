@@ -92,7 +92,11 @@ class Trust:
                 self.leap = Leap(expected, now.mono, bound.earliest - expected)
 
     def bound(self, now: Reading) -> Bound | None:
-        return agree(self._fresh(now), self._needed)
+        fresh = self._fresh(now)
+        agreed = agree(fresh, self._needed)
+        # A silent source may be an honest one. Then fewer of those that answer are sure to cover true time.
+        silent = len(self.problems) - len(fresh)
+        return agree(fresh, self._needed - silent) if agreed and silent else agreed
 
     def _fresh(self, now: Reading) -> list[Bound]:
         oldest = now.mono - self.budget.sample_age_us

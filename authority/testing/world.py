@@ -145,4 +145,5 @@ class World:
         others = asyncio.all_tasks() - {asyncio.current_task()}
         for task in others:
             task.cancel()
-        await asyncio.wait(others, timeout=1)
+        if others:
+            await asyncio.wait(others, timeout=1)

@@ -138,3 +138,9 @@ def test_an_acceptance_outranks_older_heads_and_spreads_to_other_nodes(host):
     other.trust.restore(host.trust.mark, None, 1, other.reading)
     assert host.now.trusted
     assert other.now.trusted
+
+
+def test_a_liar_cannot_narrow_the_bound_while_an_honest_source_is_silent():
+    trust, now = Trust("ntp", "abc", Budget(500_000, 10**6)), Reading(0, 0, 0)
+    trust.observe({"a": Sample(Bound(-10, 10), now), "b": Sample(Bound(9, 20), now), "c": "no answer"}, now)
+    assert trust.bound(now) == (-10, 20)

@@ -10,6 +10,7 @@ from authority.store.contract import StoreError, StoreFull, Usage
 from authority.store.etcd_client import Compacted
 from authority.store.url import open_store
 from authority.store.wire import kv_pb2 as kv
+from chaos.clock import until
 from tests.helpers import listed, status_where
 from worker_sdk import InvalidRequest, LimitExceeded, Worker
 
@@ -102,11 +103,11 @@ async def test_near_its_quota_new_work_is_refused_and_old_work_finishes(stage, o
 
     with pytest.raises(LimitExceeded, match="near its quota"):
         await fill()
-    worker = Worker(stage.address)
-    worker.handler("job")(lambda run: None)
+    worker, done = Worker(stage.address), set()
+    worker.handler("job")(lambda run: done.add(run.id))
     async with worker:
-        await status_where(client, lambda status: not status.runs and not status.no_room)
-    assert (await client.status()).counts["run_succeeded"] == len(accepted) > 30
+        await status_where(client, lambda status: status.leading and not (status.runs or status.no_room))
+    assert len(done) == len(accepted) > 30
     assert (await client.enqueue("job", os.urandom(100_000).hex())).created
 
 
@@ -130,25 +131,34 @@ async def test_it_recovers_from_nospace_by_itself(stage, own_etcd):
 
 
 async def test_at_the_quota_history_is_pruned_without_a_put(stage, own_etcd):
-    etcd = own_etcd()
-    authority, client = await stage.authority("--store", etcd.url(), own_clock=True), stage.client()
+    url = own_etcd().url("clockfence?compact=never")
+    authority, client, store = await stage.authority("--store", url, own_clock=True), stage.client(), open_store(url)
     worker = Worker(stage.address, concurrency=200)
     worker.handler("job")(lambda run: os.urandom(900).hex())
     async with worker:
-        await asyncio.gather(*(client.enqueue("job", os.urandom(900).hex()) for _ in range(1500)))
+        await asyncio.gather(*(client.enqueue("job", os.urandom(900).hex()) for _ in range(500)))
         await status_where(client, lambda status: not status.runs)
     await client.enqueue("job", id="pending")
-    # An hour later, with a quota that the live records alone exceed.
-    for process in (authority, etcd.members[0]):
-        process.kill()
-    etcd.members[0].argv += ["--quota-backend-bytes", str(4 * MIB)]
+
+    def alarm(action):
+        request = kv.AlarmRequest(action=action, member_id=1, alarm=kv.ALARM_TYPE_NOSPACE)
+        return store._client.call("Maintenance/Alarm", request, kv.Nothing)
+
+    async def is_pruned():
+        return len(await store.scan("default", b"done/run/", b"done/run0", 500)) < 100
+
+    # An hour later, on an etcd that is full, and is not this authority's to mend.
+    authority.kill()
+    await alarm(1)
     stage.shift_ntp(3600)
     authority.step_clock(3600)
-    for process in (etcd.members[0], authority):
-        process.start()
-    await status_where(client, lambda status: status.leading and status.history_bytes < MIB)
-    assert "space exceeded" in authority.output()
+    authority.argv += ["--store-quota", "1MiB"]
+    authority.start()
+    await until(is_pruned)
+    assert "space exceeded" in (await client.status()).store_problem
+    await alarm("ACTION_DEACTIVATE")
     assert (await client.get_run("pending")).state == "READY"
+    await store.close()
 
 
 async def test_the_largest_values_fit_etcds_default_limits_as_steps_and_events(stage, etcd):

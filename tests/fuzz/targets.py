@@ -1,0 +1,99 @@
+"""The parsers written here, each as a function of bytes that may refuse but must not otherwise fail."""
+
+import contextlib
+import gzip
+import io
+from unittest import mock
+
+from authority.clock import ntp_packet
+from authority.clock.bound import Bound, Reading
+from authority.clock.gate import Now
+from authority.core import keys, recovery
+from authority.core.batch import Batch
+from authority.core.quota import Quota
+from authority.core.state import State
+from authority.core.tick import tick
+from authority.core.views import run_message, schedule_message
+from authority.node import backup
+from authority.store import url
+from authority.store.wire import records_pb2 as stored
+from authority.timetable.cron import cron
+from chaos.ntp_server import reply
+from tests.store.format_fixture import records_of_format
+from worker_sdk import ClockfenceError
+from worker_sdk.values import MAX_DURATION_US, seconds
+
+NONCE = b"12345678"
+NOW_US = 1_800_000_000_000_000
+OPEN_RECORDS = [(key, value) for key, value in records_of_format(1) if key.startswith(b"open/")]
+
+
+def text(data):
+    return data.decode(errors="replace")
+
+
+def ntp_reply(data):
+    with contextlib.suppress(ntp_packet.BadReply, ntp_packet.StrayPacket):
+        earliest, latest = ntp_packet.parse(data, NONCE, Reading(0, 0, 0), Reading(900, 900, 900)).bound
+        assert data[24:32] == NONCE
+        assert earliest <= latest
+
+
+def duration(data):
+    with contextlib.suppress(ClockfenceError):
+        assert 0 <= seconds(text(data), "it") <= MAX_DURATION_US / 1e6
+
+
+def cron_expression(data):
+    with contextlib.suppress(ClockfenceError):
+        assert cron(text(data), "Europe/Berlin").next(NOW_US) > NOW_US
+
+
+def store_url(data):
+    # Nothing is opened: no file, and no connection.
+    with (
+        mock.patch.object(url, "SqliteStore"),
+        mock.patch("authority.store.etcd.EtcdStore"),
+        mock.patch("pathlib.Path.read_text", return_value="secret"),
+        contextlib.suppress(ClockfenceError),
+    ):
+        url.open_store(text(data))
+
+
+def backup_file(data):
+    for file in (data, gzip.compress(data, 1)):
+        with contextlib.suppress(ClockfenceError):
+            backup.check_file(io.BytesIO(file), "it")
+
+
+def stored_record(data):
+    """The first byte says which record of a sound store the rest replaces. A leader must still start, and answer."""
+    records = dict(OPEN_RECORDS) | {OPEN_RECORDS[sum(data[:1]) % len(OPEN_RECORDS)][0]: data[1:]}
+    bound = Bound(NOW_US, NOW_US)
+    batch = Batch(State("default", stored.Head(), Quota()), Now(0, NOW_US, "ntp", bound, bound), 10**6)
+    for kind in recovery.ORDER:
+        for key, value in records.items():
+            if key.startswith(keys.opened(kind, "")):
+                recovery.load(batch, kind, key, value)
+    recovery.start(batch)
+    for schedule in batch.state.schedules.by_id.values():
+        schedule_message(schedule, batch.state)
+    for run in batch.state.runs.by_id.values():
+        run_message(run, batch.now)
+    batch.now = Now(10**9, NOW_US, "ntp", bound, bound)
+    tick(batch)
+
+
+_PAGES = [
+    stored.BackupPage(namespace="n", head=b"\x08\x01", revision=1, keys=[b"k"], values=[b"v"]),
+    stored.BackupPage(last=True),
+]
+SEEDS = {
+    ntp_reply: [reply(bytes(40) + NONCE, NOW_US / 1e6)],
+    duration: [b"1h30m", b"0.5", b"500 MS"],
+    cron_expression: [b"0 9 * * mon#2", b"*/15 2-4 L feb,mar 5L", b"@daily"],
+    store_url: [b"sqlite:~/a.db", b"etcd://u:p@[::1]:2379,b/x?ca=c&compact=never&password_file=f"],
+    backup_file: [b"clockfence backup\n" + b"".join(p.ByteSize().to_bytes(4) + p.SerializeToString() for p in _PAGES)],
+    stored_record: [bytes([number]) + value for number, (_, value) in enumerate(OPEN_RECORDS)],
+}
+"""Sound inputs for each, to mutate."""

@@ -1,0 +1,113 @@
+"""Shows that the checks can fail: python -m tests.sabotage [NAME...]
+
+Each sabotage is one edit to a temporary copy of the source. The simulator must then find a broken promise.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parent.parent
+HISTORIES = 5000
+
+
+class Sabotage(NamedTuple):
+    promises: str  # Any of these may be the first to break.
+    file: str
+    sound: str
+    broken: str
+
+
+SABOTAGES = {
+    "no-token-check": Sabotage(
+        "P5",
+        "authority/core/attempts.py",
+        "    if run is None or run.token != lease.token or (run.revoked and not even_revoked):",
+        "    run = run or batch.state.runs.by_id.get(lease.run_id)\n"
+        "    if run is None or run.lease is None or (even_revoked and run.token != lease.token):",
+    ),
+    "no-head-compare": Sabotage(
+        "P4 P5 P6 P7",
+        "authority/node/journal.py",
+        "self.store.commit(self.namespace, self._revision,",
+        "self.store.commit(self.namespace, (await self.store.head(self.namespace)).revision,",
+    ),
+    "leases-on-the-wall-clock": Sabotage(
+        "P5",
+        "authority/node/leader.py",
+        "        tick(batch, lapse=self._may_lapse(batch.now.mono))",
+        "        batch.now = __import__('dataclasses').replace(batch.now, mono=batch.now.mono + batch.now.offset_us)\n"
+        "        tick(batch)",
+    ),
+    "gate-reordered": Sabotage(
+        "P3",
+        "authority/clock/gate.py",
+        "    if now.trusted is None:\n        return Verdict.CLOCK_UNCERTAIN",
+        "    if now.bound and expires_at and now.bound.latest >= expires_at:\n        return Verdict.EXPIRED\n"
+        "    if now.trusted is None:\n        return Verdict.CLOCK_UNCERTAIN",
+    ),
+    "reply-before-commit": Sabotage(
+        "P7",
+        "authority/node/leader.py",
+        "        if decided or batch.frames or",
+        "        for job in decided:\n            job.reply()\n        if decided or batch.frames or",
+    ),
+    "doubt-repeated": Sabotage(
+        "P6",
+        "authority/core/effects.py",
+        "    wanted = request.begin_effect\n",
+        "    wanted = request.begin_effect\n    wanted.idempotent_for_us = 10**11\n",
+    ),
+    "no-skew-budget": Sabotage(
+        "P3", "authority/clock/trust.py", "bound.latest - wall) > budget_us:", "bound.latest - wall) > 10**18:"
+    ),
+    "one-source-is-enough": Sabotage(
+        "P1 P2 P3",
+        "authority/clock/trust.py",
+        "return agree(fresh, self._needed - silent) if agreed and silent else agreed",
+        "return agree(fresh[:1], 1)",
+    ),
+    "due-by-the-late-end-of-the-bound": Sabotage(
+        "P1 P3",
+        "authority/clock/trust.py",
+        "Now(now.mono, self.mark, self.kind, bound, bound, offset_us)",
+        "Now(now.mono, self.mark, self.kind, bound, Bound(bound.latest, bound.latest), offset_us)",
+    ),
+    "no-last-check": Sabotage(
+        "P2 P5", "worker_sdk/_effect.py", "invoke(self._fn, permit, check=last_check,", "invoke(self._fn, permit,"
+    ),
+    "worker-outstays-its-lease": Sabotage("P5", "worker_sdk/_clock.py", "GIVE_UP_AT = 0.8", "GIVE_UP_AT = 1.6"),
+    "new-leader-forgets-leases": Sabotage(
+        "P5",
+        "authority/core/recovery.py",
+        "attempts.hold(state, run, now)",
+        "attempts.hold(state, run, now - run.claims[-1].lease_ttl_us)",
+    ),
+    "retry-mints-a-new-id": Sabotage(
+        "P4", "authority/core/intake.py", "else minted(item.call_id)", "else __import__('os').urandom(8).hex()"
+    ),
+    "leases-never-lapse": Sabotage("P8", "authority/core/tick.py", "while lapse and", "while False and"),
+}
+
+
+def is_caught(name, sabotage):
+    with tempfile.TemporaryDirectory() as folder:
+        for package in ("authority", "worker_sdk", "tests"):
+            shutil.copytree(ROOT / package, Path(folder, package))
+        target = Path(folder, sabotage.file)
+        target.write_text(target.read_text().replace(sabotage.sound, sabotage.broken))
+        command = [sys.executable, "-m", "tests.simulator", "--histories", str(HISTORIES)]
+        verdict = subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr.partition("\n")[0]
+    caught = any(f": {promise}: " in verdict for promise in sabotage.promises.split())
+    print(f"{'caught' if caught else 'MISSED'}  {name:<34}{verdict}", flush=True)
+    return caught
+
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - SABOTAGES.keys():
+        sys.exit(f"there is no sabotage {min(unknown)!r}; they are {', '.join(SABOTAGES)}")
+    missed = [name for name in sys.argv[1:] or SABOTAGES if not is_caught(name, SABOTAGES[name])]
+    sys.exit(f"missed: {', '.join(missed)}" if missed else None)

@@ -1,0 +1,28 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.sabotage import ROOT, SABOTAGES
+from tests.simulator.playing import play
+
+
+@pytest.mark.parametrize("first", range(0, 600, 100))
+def test_every_promise_holds(first):
+    stories = {seed: play(seed) for seed in range(first, first + 100)}
+    assert {seed: story.universe.violation for seed, story in stories.items() if story.universe.violation} == {}
+    assert sum(story.witness.calls.total() for story in stories.values()) > 200
+
+
+def test_a_seed_replays_word_for_word_in_another_process():
+    for seed in (3, 14):
+        play(seed, (lines := []).append)
+        command = [sys.executable, "-m", "tests.simulator", "--seed", str(seed)]
+        assert subprocess.run(command, capture_output=True, text=True).stdout.splitlines() == lines
+        assert any("FAULT" in line for line in lines)
+
+
+@pytest.mark.parametrize("name", SABOTAGES)
+def test_each_sabotage_still_applies(name):
+    sabotage = SABOTAGES[name]
+    assert (ROOT / sabotage.file).read_text().count(sabotage.sound) == 1
