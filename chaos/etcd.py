@@ -1,42 +1,18 @@
 """A real etcd on loopback: the one on PATH, or else conda-forge's, fetched into a cache."""
 
-import asyncio
-import fcntl
 import http.client
-import os
-import shutil
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from chaos.clock import block, elapsed_s
-from chaos.processes import INSTALL_EXTRA, MissingTool, Process, free_port
+from chaos.processes import Process, free_port
+from chaos.programs import find_program
 
 
 def find_etcd() -> str:
-    if found := shutil.which("etcd"):
-        return found
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "clockfence"
-    cache.mkdir(parents=True, exist_ok=True)
-    program = cache / "etcd/bin/etcd"
-    with (cache / "etcd.lock").open("w") as lock, ThreadPoolExecutor(1) as thread:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not program.exists():
-            try:
-                thread.submit(asyncio.run, _fetch(cache)).result()
-            except Exception as error:
-                raise MissingTool(
-                    f"etcd is not on PATH, and conda-forge's could not be fetched ({error}). Put etcd 3.4 or later "
-                    f"on PATH (apt install etcd-server, brew install etcd), or {INSTALL_EXTRA} and go online"
-                ) from None
-    return str(program)
-
-
-async def _fetch(cache: Path) -> None:
-    import rattler
-
-    packages = await rattler.solve(["conda-forge"], ["etcd>=3.4"], virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(packages, cache / "etcd", cache_dir=cache / "packages", show_progress=False)
+    return find_program(
+        "etcd", "etcd>=3.4", "Put etcd 3.4 or later on PATH (apt install etcd-server, brew install etcd)"
+    )
 
 
 class Etcd:

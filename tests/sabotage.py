@@ -30,17 +30,17 @@ SABOTAGES = {
         "    if run is None or run.lease is None or (even_revoked and run.token != lease.token):",
     ),
     "no-head-compare": Sabotage(
-        "P4 P5 P6 P7",
+        "P3 P4 P5 P6 P7",
         "authority/node/journal.py",
         "self.store.commit(self.namespace, self._revision,",
         "self.store.commit(self.namespace, (await self.store.head(self.namespace)).revision,",
     ),
     "leases-on-the-wall-clock": Sabotage(
         "P5",
-        "authority/node/leader.py",
-        "        tick(batch, lapse=self._may_lapse(batch.now.mono))",
-        "        batch.now = __import__('dataclasses').replace(batch.now, mono=batch.now.mono + batch.now.offset_us)\n"
-        "        tick(batch)",
+        "authority/node/clock.py",
+        "        return self._read().mono\n\n    def now(self) -> Now:\n        now = self._trust.judge(self._read())",
+        "        return self._read().wall\n\n    def now(self) -> Now:\n"
+        "        now = __import__('dataclasses').replace(self._trust.judge(self._read()), mono=self.mono())",
     ),
     "gate-reordered": Sabotage(
         "P3",
@@ -73,11 +73,14 @@ SABOTAGES = {
     "due-by-the-late-end-of-the-bound": Sabotage(
         "P1 P3",
         "authority/clock/trust.py",
-        "Now(now.mono, self.mark, self.kind, bound, bound, offset_us)",
-        "Now(now.mono, self.mark, self.kind, bound, Bound(bound.latest, bound.latest), offset_us)",
+        "Now(now.mono, self.mark, source, bound, bound, offset_us)",
+        "Now(now.mono, self.mark, source, bound, Bound(bound.latest, bound.latest), offset_us)",
     ),
     "no-last-check": Sabotage(
-        "P2 P5", "worker_sdk/_effect.py", "invoke(self._fn, permit, check=last_check,", "invoke(self._fn, permit,"
+        "P2 P5",
+        "worker_sdk/_effect.py",
+        "            self._attempt.check()\n            self._attempt.check_fresh(fresh_until)\n",
+        "",
     ),
     "worker-outstays-its-lease": Sabotage("P5", "worker_sdk/_clock.py", "GIVE_UP_AT = 0.8", "GIVE_UP_AT = 1.6"),
     "new-leader-forgets-leases": Sabotage(

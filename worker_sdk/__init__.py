@@ -33,8 +33,9 @@ from worker_sdk.errors import (
 )
 from worker_sdk.lease import Lease
 from worker_sdk.options import Retry
-from worker_sdk.records import Claim, Clock, Explanation, RunRecord, Schedule, Span, Status, Step
+from worker_sdk.records import Claim, Explanation, RunRecord, Schedule, Span, Step
 from worker_sdk.run import Run, SyncRun
+from worker_sdk.status import Clock, Status
 from worker_sdk.sync_client import SyncClient, SyncLease
 from worker_sdk.worker import Worker
 

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from worker_sdk import _clock, codes
+from worker_sdk import _clock, codes, tracing
 from worker_sdk._clock import NEVER, Mono
 from worker_sdk._link import Link
 from worker_sdk.errors import ClockfenceError, DoNotRetry, NotPerformed, RunExpired, StaleToken
@@ -96,7 +96,8 @@ class Attempt:
         self._handling = asyncio.current_task()
         result, error = None, None
         try:
-            result = await handle()
+            with tracing.running(self.delivery):
+                result = await handle()
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as raised:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from worker_sdk import _clock
+from worker_sdk import _clock, tracing
 from worker_sdk._attempt import Attempt, describe
 from worker_sdk._clock import Mono
 from worker_sdk._threads import invoke
@@ -125,7 +125,8 @@ class Effect:
             self._attempt.check_fresh(fresh_until)
 
         try:
-            result = await invoke(self._fn, permit, check=last_check, check_again=check_again)
+            with tracing.stepping("effect", self._name, idempotency_key=permit.idempotency_key):
+                result = await invoke(self._fn, permit, check=last_check, check_again=check_again)
         except BaseException as error:
             if self._started and not isinstance(error, NotPerformed):
                 doubt = self._doubt(describe(error))

@@ -6,14 +6,15 @@ from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
 from typing import Any, Self, Unpack
 
-from worker_sdk import codes
+from worker_sdk import codes, tracing
 from worker_sdk._calls import Calls, build, call_id
 from worker_sdk._connection import Connection, TlsOption
 from worker_sdk.enums import RunState
 from worker_sdk.errors import InvalidRequest, NotFound
 from worker_sdk.lease import Lease
 from worker_sdk.options import Options, When, creation, timing
-from worker_sdk.records import Clock, Explanation, RunRecord, Schedule, Status, Step
+from worker_sdk.records import Explanation, RunRecord, Schedule, Step
+from worker_sdk.status import Clock, Status
 from worker_sdk.values import Duration, duration_us, encode_json, instant_us, optional_us
 from worker_sdk.wire import authority_pb2 as api
 
@@ -69,7 +70,8 @@ class Client:
         return await self._create(creation({"delay_us": 0}, action, payload, options))
 
     async def _create(self, request: api.CreateSchedule) -> Schedule:
-        result = await self.calls.create_schedule(request)
+        with tracing.scheduling(request.definition):
+            result = await self.calls.create_schedule(request)
         return Schedule.of(result.schedule, result.created)
 
     async def get_schedule(self, id: str) -> Schedule | None:
@@ -265,6 +267,11 @@ class Client:
     async def accept_clock(self) -> Clock:
         """Vouch for the sources of the node that answers, which lifts a latch."""
         return Clock.of(await self.calls.call("AcceptClock", api.AcceptClockRequest(), api.Clock))
+
+    async def override_clock(self, duration: Duration, *, by: str | None = None) -> Clock:
+        """While its sources give no time, have the node that answers trust its host. Zero ends an override."""
+        request = build(api.OverrideClockRequest, for_us=duration_us(duration, "the override"), by=by or _user())
+        return Clock.of(await self.calls.call("OverrideClock", request, api.Clock))
 
     async def resume_dispatch(self) -> bool:
         """End the hold that follows a restore or a rewind. False if there was none."""

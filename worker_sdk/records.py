@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from worker_sdk import codes
 from worker_sdk.enums import (
-    ClockState,
     Missed,
     OnUncertain,
     Overlap,
@@ -19,7 +18,6 @@ from worker_sdk.enums import (
 )
 from worker_sdk.options import Retry
 from worker_sdk.values import decode_json, instant
-from worker_sdk.wire import authority_pb2 as api
 from worker_sdk.wire import types_pb2 as types
 
 
@@ -27,7 +25,7 @@ def optional_instant(message: Any, field: str) -> datetime | None:
     return instant(getattr(message, field)) if message.HasField(field) else None
 
 
-def _seconds(message: Any, field: str) -> float | None:
+def optional_seconds(message: Any, field: str) -> float | None:
     return getattr(message, field) / 1e6 if message.HasField(field) else None
 
 
@@ -85,11 +83,11 @@ class Schedule:
             payload=decode_json(definition.payload_json),
             type=codes.schedule_type(definition),
             next_at=optional_instant(message, "next_at_us"),
-            delay=_seconds(definition, "delay_us"),
+            delay=optional_seconds(definition, "delay_us"),
             at=_moment(definition.at),
             cron=definition.cron or None,
             zone=definition.zone or None,
-            interval=_seconds(definition, "interval_us"),
+            interval=optional_seconds(definition, "interval_us"),
             start_at=_moment(definition.start_at),
             end_at=_moment(definition.end_at),
             key=definition.key or None,
@@ -97,9 +95,9 @@ class Schedule:
             missed=codes.MISSED.member(policy.missed),
             overlap=codes.OVERLAP.member(policy.overlap),
             retry=Retry.of(policy.retry),
-            expires_in=_seconds(policy, "expires_in_us"),
-            start_within=_seconds(policy, "start_within_us"),
-            timeout=_seconds(policy, "timeout_us"),
+            expires_in=optional_seconds(policy, "expires_in_us"),
+            start_within=optional_seconds(policy, "start_within_us"),
+            timeout=optional_seconds(policy, "timeout_us"),
             jitter=policy.jitter_us / 1e6,
             priority=policy.priority,
             on_uncertain=codes.ON_UNCERTAIN.member(policy.on_uncertain),
@@ -269,106 +267,3 @@ class Explanation:
     schedule: Schedule | None
     run: RunRecord | None
     steps: tuple[Step, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class ClockSource:
-    name: str
-    offset: float | None
-    error: float | None
-    age: float | None
-    problem: str | None
-
-
-@dataclass(frozen=True, slots=True)
-class Clock:
-    state: ClockState
-    reason: str | None
-    offset: float | None
-    """The authority's host minus true time."""
-    earliest: datetime | None
-    latest: datetime | None
-    sources: tuple[ClockSource, ...]
-    kind: str
-    skew_budget: float
-    latched: bool
-
-    @classmethod
-    def of(cls, message: api.Clock) -> Self:
-        sources = (
-            ClockSource(
-                s.name, _seconds(s, "offset_us"), _seconds(s, "error_us"), _seconds(s, "age_us"), s.problem or None
-            )
-            for s in message.sources
-        )
-        return cls(
-            state=ClockState.TRUSTED if message.trusted else ClockState.CLOCK_UNCERTAIN,
-            reason=message.reason or None,
-            offset=_seconds(message, "offset_us"),
-            earliest=optional_instant(message, "earliest_us"),
-            latest=optional_instant(message, "latest_us"),
-            sources=tuple(sources),
-            kind=message.kind,
-            skew_budget=message.skew_budget_us / 1e6,
-            latched=message.latched,
-        )
-
-
-@dataclass(frozen=True, slots=True)
-class WorkerStatus:
-    id: str
-    actions: tuple[str, ...]
-    slots: int
-    running: int
-
-
-@dataclass(frozen=True, slots=True)
-class Status:
-    """Of the node that answered. From `workers` on, only a leader knows."""
-
-    namespace: str
-    clock: Clock
-    leading: bool
-    leader: str | None
-    authority_version: int
-    store: str
-    store_problem: str | None
-    store_used: int
-    store_quota: int | None
-    """Both in bytes."""
-    held: str | None
-    """Why dispatch waits for `resume_dispatch`."""
-    workers: tuple[WorkerStatus, ...]
-    schedules: dict[str, int]
-    runs: dict[str, int]
-    backlog: int
-    counts: dict[str, int]
-    set_aside: tuple[str, ...]
-    no_room: str | None
-    """Why new work is refused."""
-    pending_bytes: int
-    history_bytes: int
-
-    @classmethod
-    def of(cls, message: api.Status) -> Self:
-        return cls(
-            namespace=message.namespace,
-            clock=Clock.of(message.clock),
-            leading=message.leading,
-            leader=message.leader or None,
-            authority_version=message.authority_version,
-            store=message.store,
-            store_problem=message.store_problem or None,
-            workers=tuple(WorkerStatus(w.id, tuple(w.actions), w.slots, w.running) for w in message.workers),
-            schedules=dict(sorted(message.schedules.items())),
-            runs=dict(sorted(message.runs.items())),
-            backlog=message.backlog,
-            counts=dict(sorted(message.counts.items())),
-            set_aside=tuple(message.set_aside),
-            store_used=message.store_used_bytes,
-            store_quota=message.store_quota_bytes or None,
-            held=message.held or None,
-            no_room=message.no_room or None,
-            pending_bytes=message.pending_bytes,
-            history_bytes=message.history_bytes,
-        )

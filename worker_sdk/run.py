@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import Any, Literal, Unpack
 
-from worker_sdk import codes
+from worker_sdk import codes, tracing
 from worker_sdk._attempt import Attempt, Stop
 from worker_sdk._calls import build
 from worker_sdk._effect import Effect, Held, Permit
@@ -149,7 +149,7 @@ class Run(_Facts):
         await self._boundary()
         entered = _inside.set((self, name))
         try:
-            with self._attempt.working():
+            with self._attempt.working(), tracing.stepping("step", name):
                 text = encode_json(await invoke(fn), f"the result of the step {name!r}")
                 await self._attempt.ask(work.Request(record_step=work.RecordStep(name=name, result_json=text)))
         finally:
@@ -177,7 +177,8 @@ class Run(_Facts):
         async def create(permit: Permit) -> str:
             request.call_id = permit.idempotency_key
             try:
-                result = await self.client.calls.create_schedule(request)
+                with tracing.scheduling(request.definition):
+                    result = await self.client.calls.create_schedule(request)
             except Unavailable:
                 raise
             except ClockfenceError as refusal:

@@ -107,6 +107,7 @@ class SyncClient:
     is_current = blocking(Client.is_current)
     clock = blocking(Client.clock)
     accept_clock = blocking(Client.accept_clock)
+    override_clock = blocking(Client.override_clock)
     resume_dispatch = blocking(Client.resume_dispatch)
     status = blocking(Client.status)
 

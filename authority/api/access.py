@@ -34,7 +34,8 @@ ROLES: dict[str, frozenset[Role]] = {
     **dict.fromkeys(("Explain", "CheckToken", "GetClock", "GetStatus"), _ANY),
     **dict.fromkeys(("CreateSchedules", "ChangeSchedules", "AcquireLease", "RenewLeases", "ReleaseLeases"), _ACTORS),
     **dict.fromkeys(("TriggerSchedule", "ChangeRuns", "SendEvent"), _OWNERS),
-    **dict.fromkeys(("BackfillSchedule", "ResolveEffect", "ResumeDispatch", "AcceptClock", "Backup"), _OPERATORS),
+    **dict.fromkeys(("BackfillSchedule", "ResolveEffect", "ResumeDispatch", "Backup"), _OPERATORS),
+    **dict.fromkeys(("AcceptClock", "OverrideClock"), _OPERATORS),
     "Work": frozenset({Role.WORKER}),
 }
 """By RPC."""
@@ -97,6 +98,10 @@ class Access:
         self._path = path
         self._callers = read_tokens(path) if path else {}
         self._problem = ""
+
+    @property
+    def is_open(self) -> bool:
+        return self._path is None
 
     def caller(self, token: str) -> Caller:
         if self._path is None:

@@ -23,6 +23,8 @@ def describe(request: Message) -> dict[str, Any] | None:
             return {"run": request.run_id[:512], "effect": request.effect[:512], "performed": request.performed}
         case api.SendEventRequest():
             return {"run": request.run_id[:512], "name": request.name[:512]}
+        case api.OverrideClockRequest():
+            return {"for_s": request.for_us / 1e6, "by": request.by[:512]}
         case api.AcceptClockRequest() | api.ResumeDispatchRequest() | api.BackupRequest():
             return {}
     return None

@@ -120,7 +120,7 @@ class Calls:
     async def _answer(self, call: Call, visit: Visit, request: Message) -> None:
         if _is_about_every_namespace(request):
             call.authorize(EVERY_NAMESPACE)
-        if isinstance(request, api.ResolveEffectRequest) and call.who:
+        if isinstance(request, api.ResolveEffectRequest | api.OverrideClockRequest) and call.who:
             request.by = f"{request.by[:100]} (token {call.who})".strip()
         if not isinstance(request, api.LeaseRequest | api.LeaseRequests):  # Small, and they cannot wait.
             await visit.take_turn()
@@ -168,7 +168,7 @@ class Calls:
 def _is_about_every_namespace(request: Message) -> bool:
     if isinstance(request, api.BackupRequest):
         return not request.this_namespace_only
-    return isinstance(request, api.AcceptClockRequest)
+    return isinstance(request, api.AcceptClockRequest | api.OverrideClockRequest)
 
 
 def _parse(kind: type[M], data: bytes) -> M:

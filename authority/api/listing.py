@@ -3,7 +3,7 @@
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
 
@@ -32,6 +32,13 @@ _NEWEST = 2**63 - 1
 _Token = tuple[str, int, Any]
 _LIVE: _Token = ("live", *START)
 _FILED: _Token = ("filed", _NEWEST, 0)
+HISTORY_PAGE = json.dumps(_FILED).encode()
+
+
+class Glance(NamedTuple):
+    """Asks for only the first few of a page, without their large values."""
+
+    items: int
 
 
 class _Found(Generic[M]):
@@ -40,11 +47,13 @@ class _Found(Generic[M]):
     def __init__(self, items: list[tuple[_Token, M]], then: _Token | None) -> None:
         self.items, self.then = items, then
 
-    async def page(self, leader: Leader) -> dict[str, Any]:
+    async def page(self, leader: Leader, glance: Glance | None = None) -> dict[str, Any]:
         """As many as fit into one answer."""
         messages = [message for _, message in self.items]
-        del messages[staging.fitting(messages) :]
+        del messages[glance.items if glance else staging.fitting(messages) :]
         then = self.then if len(messages) == len(self.items) else self.items[len(messages) - 1][0]
+        if glance:
+            staging.leave_out(*messages)
         await staging.unstage(leader, *messages)
         return {"items": messages, "next_page": json.dumps(then).encode() if then else b""}
 
@@ -59,13 +68,16 @@ def _decode(page: bytes, first: _Token, **forms: type) -> _Token:
     raise InvalidRequest("the page token is not one that this listing gave")
 
 
-async def list_schedules(leader: Leader, request: api.ListSchedulesRequest) -> api.SchedulePage:
+async def list_schedules(
+    leader: Leader, request: api.ListSchedulesRequest, glance: Glance | None = None
+) -> api.SchedulePage:
     state = codes.SCHEDULE_STATES.member(request.state) if request.state else None
     query = Query(
         action=request.action,
         state=state or "",
         type=codes.SCHEDULE_TYPES.member(request.type) if request.type else "",
         labels=dict(request.labels),
+        most=glance.items if glance else PAGE_ITEMS,
         applied_from=request.applied_from,
         start_us=request.start_us if request.HasField("start_us") else None,
         end_us=request.end_us if request.HasField("end_us") else None,
@@ -85,15 +97,16 @@ async def list_schedules(leader: Leader, request: api.ListSchedulesRequest) -> a
         found = _Found([(at, views.schedule_message(item, None)) for at, item in filed], then)
     else:
         found = _Found([], None)  # A finished schedule has no next time to be in range.
-    return api.SchedulePage(**await found.page(leader))
+    return api.SchedulePage(**await found.page(leader, glance))
 
 
-async def list_runs(leader: Leader, request: api.ListRunsRequest) -> api.RunPage:
+async def list_runs(leader: Leader, request: api.ListRunsRequest, glance: Glance | None = None) -> api.RunPage:
     state = codes.RUN_STATES.member(request.state) if request.state else None
     query = Query(
         action=request.action,
         state=state or "",
         labels=dict(request.labels),
+        most=glance.items if glance else PAGE_ITEMS,
         schedule_id=request.schedule_id,
         start_us=request.since_us if request.HasField("since_us") else None,
         end_us=request.until_us if request.HasField("until_us") else None,
@@ -119,7 +132,7 @@ async def list_runs(leader: Leader, request: api.ListRunsRequest) -> api.RunPage
         now: Now = await leader.ask(lambda batch: batch.now)
         filed, then = await _history(leader, Kind.RUN, records.decode_run, query, token)
         found = _Found([(at, views.run_message(run, now)) for at, run in filed if wanted(run)], then)
-    return api.RunPage(**await found.page(leader))
+    return api.RunPage(**await found.page(leader, glance))
 
 
 def _live(position: Position) -> _Token:
@@ -133,7 +146,7 @@ async def _history(
     then: _Token | None = None
     async with aclosing(_filed_ids(leader, kind, query, token)) as ids:
         async for sequence, offset, id in ids:
-            if len(entries) == PAGE_ITEMS:
+            if len(entries) == query.most:
                 then = ("filed", sequence, offset)
                 break
             entries.append((sequence, offset, id))

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from authority.api import door, listing, staging
-from authority.clock.units import SECOND_US, Utc
+from authority.clock.units import DAY_US, SECOND_US, Utc
 from authority.core import backfill, control, creation, effects, explain, intake, leases, limits, rewind, steps, views
 from authority.core.batch import Batch
 from authority.core.keys import Kind
@@ -199,6 +199,9 @@ class AuthorityService:
         status.leader, status.authority_version = seat.leader_address, seat.head.term
         status.held, quota = seat.head.held, self._node.quota
         status.store_used_bytes, status.store_quota_bytes = quota.used_bytes, quota.store_bytes
+        status.leader_overridden = seat.head.overridden
+        own = (alert for alert in self._node.alerts if alert.labels.get("namespace", seat.namespace) == seat.namespace)
+        status.alerts.extend(own)
         status.clock.CopyFrom(self._node.clock.message())
         return status
 
@@ -207,6 +210,11 @@ class AuthorityService:
         for each in list(self._node.seats.values()):
             if each.leader is not None:
                 await each.leader.ask(lambda batch: None)  # Any commit stores the clock's latch.
+        return self._node.clock.message()
+
+    async def OverrideClock(self, seat: Seat, request: api.OverrideClockRequest) -> api.Clock:
+        limits.check_duration(request.for_us, "an override", most_us=DAY_US)
+        self._node.clock.override(request.for_us, request.by[: limits.NAME_BYTES] or "an operator")
         return self._node.clock.message()
 
     async def ResumeDispatch(self, seat: Seat, request: api.ResumeDispatchRequest) -> api.ResumeDispatchResponse:

@@ -49,6 +49,12 @@ async def unstage(leader: Leader, *messages: Message) -> None:
                 setattr(holder, field, b"".join(chunks[key] or b"" for key in chunk_keys).decode())
 
 
+def leave_out(*messages: Message) -> None:
+    for holder, field in (place for message in messages for place in _json_fields(message)):
+        if values.is_reference(getattr(holder, field)):
+            setattr(holder, field, "")
+
+
 def staged_bytes(message: Message) -> int:
     return sum(values.staged_bytes(getattr(*place)) for place in _json_fields(message))
 

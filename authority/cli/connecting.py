@@ -51,14 +51,14 @@ def client_command(command: Callable[..., Awaitable[output.Answer]]) -> Callable
 
     extra = inspect.signature(shared).parameters
 
-    async def connect_and_run(arguments: dict[str, Any]) -> output.Answer:
+    async def connect_and_run(arguments: dict[str, Any]) -> None:
+        as_json = arguments["as_json"]
         async with shared(**{name: arguments.pop(name) for name in extra}) as client:
-            return await command(client, **arguments)
+            await (await command(client, **arguments)).print_live(as_json)
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        as_json = arguments["as_json"]
-        asyncio.run(connect_and_run(arguments)).print(as_json)
+        asyncio.run(connect_and_run(arguments))
 
     parameters = [*list(inspect.signature(command).parameters.values())[1:], *extra.values()]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -1,17 +1,18 @@
 """Prints for people or for scripts. No text that a user wrote is ever taken for markup or an escape."""
 
-import dataclasses
+import asyncio
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Any
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
 from authority.clock.units import stamp, to_utc
+from authority.ops.plain import to_json
 from authority.ops.text import inert
 
 _STYLES = {
@@ -27,9 +28,12 @@ class Answer:
         self._data = data
         self.shown = [line(part) if isinstance(part, str) else part for part in shown if part is not None]
 
+    async def print_live(self, as_json: bool) -> None:
+        self.print(as_json)
+
     def print(self, as_json: bool) -> None:
         if as_json and self._data is not None:
-            print(json.dumps(self._data, default=_plain, indent=2))
+            print(to_json(self._data, indent=2))
             return
         # In a pipe, one record stays on one line.
         console = Console(width=None if sys.stdout.isatty() else _UNLIMITED, highlight=False)
@@ -37,14 +41,23 @@ class Answer:
             console.print(part, soft_wrap=isinstance(part, Text))
 
 
-def json_line(record: object, **more: object) -> str:
-    return json.dumps(_plain(record) | more, default=_plain)  # type: ignore[operator]
+class Watch(Answer):
+    """Asks again every second: in place on a terminal, and else one after another."""
 
+    def __init__(self, look: Callable[[], Awaitable[Answer]]) -> None:
+        self._look = look
 
-def _plain(value: Any) -> object:
-    if isinstance(value, datetime):
-        return stamp(to_utc(value))
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    async def print_live(self, as_json: bool) -> None:
+        with Live(auto_refresh=False, redirect_stdout=False) as live:
+            while True:
+                answer = await self._look()
+                if as_json:
+                    print(to_json(answer._data), flush=True)
+                elif sys.stdout.isatty():
+                    live.update(Group(*answer.shown), refresh=True)
+                else:
+                    answer.print(as_json)
+                await asyncio.sleep(1)
 
 
 def line(value: object) -> Text:

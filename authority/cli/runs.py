@@ -11,8 +11,9 @@ from typer import Argument, Option, Typer
 
 from authority.cli import parsing, schedules
 from authority.cli.connecting import ActionOption, DryRunOption, LabelOption, LimitOption, client_command, first
-from authority.cli.output import Answer, compact, facts, json_line, line, milliseconds, table
+from authority.cli.output import Answer, compact, facts, line, milliseconds, table
 from authority.cli.upcoming import local
+from authority.ops.plain import plain, to_json
 from worker_sdk import Client, Conflict, InvalidRequest, NotFound, RunRecord, RunState, Step, StepKind, StepState
 from worker_sdk.address import DEFAULT_ADDRESS
 
@@ -68,7 +69,7 @@ async def export(
     start, labels = parsing.recent(since, "--since"), parsing.labels(label)
     async for run in client.get_runs(schedule_id=schedule, action=action, labels=labels, state=state, since=start):
         with contextlib.suppress(NotFound):  # It has just been pruned.
-            print(json_line(run, steps=await client.get_steps(run.id)) if steps else json_line(run))
+            print(to_json(plain(run) | {"steps": await client.get_steps(run.id)} if steps else run))
     return Answer(None)
 
 

@@ -73,6 +73,14 @@ def serving(defaults: Mapping[str, object]) -> Callable[..., None]:
         max_sample_age: Annotated[
             str | None, _flag("DURATION", "How long a sample counts. Default: 120s.", "Clock")
         ] = None,
+        alert_webhook: Annotated[
+            list[str] | None, _flag("URL", "Gets Alertmanager's webhook JSON; repeatable.", "Alerts")
+        ] = None,
+        alertmanager: Annotated[list[str] | None, _flag("URL", "An Alertmanager; repeatable.", "Alerts")] = None,
+        alert_slack: Annotated[list[str] | None, _flag("URL", "A Slack-style hook; repeatable.", "Alerts")] = None,
+        overdue_after: Annotated[
+            str | None, _flag("DURATION", "How long due work may wait. Default: 5m.", "Alerts")
+        ] = None,
         log_format: Annotated[str | None, _flag("text|json", "Default: text.", "Logs")] = None,
         log_level: Annotated[str | None, _flag("LEVEL", "debug, info (the default), warning or error.", "Logs")] = None,
         config: Annotated[

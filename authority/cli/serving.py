@@ -5,6 +5,7 @@ import contextlib
 import secrets
 import signal
 import socket
+from collections.abc import AsyncIterator, Sequence
 
 import structlog
 
@@ -20,11 +21,16 @@ from authority.node.clock import Clock
 from authority.node.node import Node
 from authority.node.seat import Identity
 from authority.ops import logs
-from authority.ops.http import serve_http
+from authority.ops.alerts import Alerts
+from authority.ops.conditions import Conditions
+from authority.ops.delivery import Alertmanager, Slack, Webhook
+from authority.ops.http import Site
 from authority.store.url import open_store
 from worker_sdk.errors import ClockfenceError
 
 log = structlog.get_logger()
+
+_LAST_ALERTS_S = 1.0
 
 
 async def serve(settings: Settings) -> None:
@@ -43,8 +49,15 @@ async def serve(settings: Settings) -> None:
 
         # The ports come before the head: a node that cannot serve must not depose one that can.
         server = Server(node, settings.listen, access, tls)
+        receivers = [
+            *map(Webhook, settings.alert_webhook),
+            *map(Alertmanager, settings.alertmanager),
+            *map(Slack, settings.alert_slack),
+        ]
         if settings.http_address is not None:
-            await stack.enter_async_context(serve_http(node, settings.http_address, tls.for_http() if tls else None))
+            site = Site(node, settings.http_address, access, tls.for_http() if tls else None, receivers)
+            await stack.enter_async_context(site.serving())
+        await stack.enter_async_context(_alerting(node, settings, receivers))
         await server.start()
         stack.push_async_callback(server.stop)
         log.info("serving", listen=str(settings.listen), store=store.name, clock=settings.clock or "ntp")
@@ -57,6 +70,23 @@ async def serve(settings: Settings) -> None:
         else:
             return
         raise fatal
+
+
+@contextlib.asynccontextmanager
+async def _alerting(node: Node, settings: Settings, receivers: Sequence[Webhook]) -> AsyncIterator[None]:
+    alerts = Alerts(node, str(settings.advertised), receivers)
+    watching = asyncio.create_task(alerts.run(Conditions(node, settings.ntp_poll, settings.overdue_after)))
+    delivering = [asyncio.create_task(receiver.run()) for receiver in receivers]
+    try:
+        yield
+    finally:
+        watching.cancel()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_ALERTS_S):
+                await asyncio.gather(*(receiver.idle.wait() for receiver in receivers))
+        for task in delivering:
+            task.cancel()
+        await asyncio.wait([watching, *delivering])
 
 
 def _source(settings: Settings) -> Source:

@@ -1,6 +1,5 @@
 """The settings of `serve`: from flags, then CLOCKFENCE_* variables, then the TOML file."""
 
-import ipaddress
 import os
 import re
 import socket
@@ -79,6 +78,16 @@ def _many(read: Callable[[str], Any]) -> Reader:
     return read_all
 
 
+def _urls(value: object) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else [value]
+    urls = tuple(url for item in items for url in re.split(r"\s*,\s*(?=https?://)", _text(item)))
+    if not all(
+        re.fullmatch(r"https?://([^/@\s]+@)?([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?]\S*)?", url) for url in urls
+    ):
+        raise InvalidRequest("expected a URL that starts with http:// or https://")  # It may be a secret.
+    return urls
+
+
 def _setting(default: Any, read: Reader) -> Any:
     return field(default=default, metadata={"read": read})
 
@@ -107,6 +116,10 @@ class Settings:
     tls_client_ca: Path | None = _setting(None, _path)
     tokens: Path | None = _setting(None, _path)
     insecure: bool = _setting(False, _switch)
+    alert_webhook: tuple[str, ...] = _setting((), _urls)
+    alertmanager: tuple[str, ...] = _setting((), _urls)
+    alert_slack: tuple[str, ...] = _setting((), _urls)
+    overdue_after: float = _setting(300.0, _positive_seconds)
     log_format: str = _setting("text", _one_of("text", "json"))
     log_level: str = _setting("info", _one_of("debug", "info", "warning", "error"))
 
@@ -172,15 +185,8 @@ def _check(settings: Settings) -> None:
         raise InvalidRequest("--lead names a namespace that --namespace leaves out")
     protected = settings.tls_cert and (settings.tokens or settings.tls_client_ca)
     for address in (settings.listen, settings.http_address):
-        if address is not None and not (_is_loopback(address) or protected or settings.insecure):
+        if address is not None and not (address.is_loopback or protected or settings.insecure):
             raise InvalidRequest(
                 f"{address} is beyond loopback, so it needs --tls-cert and --tls-key, with --tokens or "
                 "--tls-client-ca. Or pass --insecure"
             )
-
-
-def _is_loopback(address: Address) -> bool:
-    try:
-        return ipaddress.ip_address(address.host).is_loopback
-    except ValueError:
-        return address.host == "localhost"

@@ -1,18 +1,33 @@
 """The commands about the authority itself: status, and clock."""
 
-from typer import Typer
+from typing import Annotated
+
+from typer import Option, Typer
 
 from authority.cli.connecting import client_command
-from authority.cli.output import Answer, counted, facts, milliseconds, size, table
-from worker_sdk import Client, Status
+from authority.cli.output import Answer, Watch, counted, facts, milliseconds, size, table
+from worker_sdk import Client, Status, Unavailable
+from worker_sdk.values import seconds
 
 clock_app = Typer(help="Steer the authority's trust in its clock.", no_args_is_help=True)
 
 
 @client_command
-async def status(client: Client) -> Answer:
-    """Show the clock, the leader, the store, the workers and the backlog."""
-    return describe(await client.status())
+async def status(
+    client: Client, watch: Annotated[bool, Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False
+) -> Answer:
+    """Show the clock, the leader, the store, the workers, the backlog and the alerts.
+
+    Example: clockfence status --watch
+    """
+
+    async def look() -> Answer:
+        try:
+            return describe(await client.status())
+        except Unavailable as error:
+            return Answer({"error": str(error)}, str(error))
+
+    return Watch(look) if watch else describe(await client.status())
 
 
 def describe(status: Status) -> Answer:
@@ -22,6 +37,7 @@ def describe(status: Status) -> Answer:
         clock=clock.state,
         why=clock.reason,
         offset=milliseconds(clock.offset) and f"{milliseconds(clock.offset)} (budget {clock.skew_budget * 1000:g} ms)",
+        override="the leader's clock is overridden" if status.leader_overridden and not leading else None,
         namespace=status.namespace,
         leader=f"{status.leader or 'none'} ({role}), term {status.authority_version}",
         store=status.store + (f" is unavailable: {status.store_problem}" if status.store_problem else ""),
@@ -45,7 +61,9 @@ def describe(status: Status) -> Answer:
         ("worker", "busy", "actions"),
         [(w.id, f"{w.running}/{w.slots}", ", ".join(sorted(w.actions))) for w in status.workers],
     )
-    return Answer(status, summary, "", sources, "" if status.workers else None, workers if status.workers else None)
+    alerts = table(("alert", "why"), [(alert.name, alert.summary) for alert in status.alerts])
+    tables = [part for one in (alerts, sources, workers) if one.row_count for part in ("", one)]
+    return Answer(status, summary, *tables)
 
 
 @clock_app.command()
@@ -56,4 +74,19 @@ async def accept(client: Client) -> Answer:
     Check it against another clock first: what is due by that time will run, or expire.
     """
     clock = await client.accept_clock()
+    return Answer(clock, facts(clock=clock.state, why=clock.reason, time=clock.earliest))
+
+
+@clock_app.command()
+@client_command
+async def override(
+    client: Client,
+    duration: Annotated[str, Option("--for", metavar="DURATION", help="At most 24h. 0 ends an override.")],
+    by: Annotated[str | None, Option(metavar="NAME", help="Default: your login.")] = None,
+) -> Answer:
+    """Trust this host's clock while its sources give no time. Check it against another clock first.
+
+    Example: clockfence clock override --for 30m
+    """
+    clock = await client.override_clock(seconds(duration, "--for"), by=by)
     return Answer(clock, facts(clock=clock.state, why=clock.reason, time=clock.earliest))

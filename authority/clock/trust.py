@@ -36,6 +36,14 @@ class Leap(NamedTuple):
         return bound.earliest - self.expected_at(mono) <= slack_us
 
 
+class Override(NamedTuple):
+    """An operator vouches for the host's clock. A step still shows, against `steady`."""
+
+    until: Mono
+    by: str
+    steady: Sample
+
+
 @dataclass(frozen=True)
 class Budget:
     skew_us: int
@@ -50,6 +58,7 @@ class Trust:
         self.problems = dict.fromkeys(sources, "no answer yet")
         self.mark = Utc(0)
         self.leap: Leap | None = None
+        self.override: Override | None = None
         self.acceptances = 0
         self.rounds = 0  # Agreeing ones, in a row.
         self._needed = quorum(len(sources))
@@ -103,17 +112,46 @@ class Trust:
         return [sample.at(now) for sample in self.samples.values() if sample.taken.mono >= oldest]
 
     def judge(self, now: Reading) -> Now:
-        bound = self.bound(now)
+        bound, source = self.bound(now), self.kind
+        if self.override is not None and (vouched := self._vouched(self.override, bound, now)):
+            bound, source = vouched, "override"
         if bound is None:
-            return Now(now.mono, self.mark, self.kind, reason=self._why_no_bound(now))
+            return Now(now.mono, self.mark, source, reason=self._why_no_bound(now))
         offset_us = now.wall - bound.middle
         if latch := self.latch(bound):
-            return Now(now.mono, self.mark, self.kind, None, None, offset_us, latch)
-        if reason := self._why_not_trusted(bound, now.wall):
-            return Now(now.mono, self.mark, self.kind, bound, None, offset_us, reason)
+            return Now(now.mono, self.mark, source, None, None, offset_us, latch)
+        if reason := self._why_out_of_budget(bound, now.wall):
+            return Now(now.mono, self.mark, source, bound, None, offset_us, reason)
+        if self.rounds < ROUNDS_TO_TRUST and source != "override":
+            reason = f"the time sources have agreed for {self.rounds} of {ROUNDS_TO_TRUST} rounds. Wait a moment"
+            return Now(now.mono, self.mark, source, bound, None, offset_us, reason)
         self.mark = max(self.mark, bound.earliest)
         self._running = Sample(bound, now)
-        return Now(now.mono, self.mark, self.kind, bound, bound, offset_us)
+        return Now(now.mono, self.mark, source, bound, bound, offset_us)
+
+    def _vouched(self, override: Override, bound: Bound | None, now: Reading) -> Bound | None:
+        """It stands in for sources that give no time. It never overrules ones that do."""
+        if now.mono >= override.until:
+            self.override = None
+            return None
+        if not self._why_out_of_budget(override.steady.at(now), now.wall):
+            self.override = override = override._replace(steady=Sample(Bound(now.wall, now.wall), now))
+        if bound is None:
+            return override.steady.at(now)
+        return bound if self.rounds < ROUNDS_TO_TRUST else None
+
+    def vouch(self, for_us: int, by: str, now: Reading) -> str:
+        """Start an override, or end one. Returns why not, if the host's clock is known to be wrong."""
+        host, known = Bound(now.wall, now.wall), self.bound(now) or (self._running and self._running.at(now))
+        if for_us and known and known.gap_us(host) > self.budget.skew_us:
+            return f"this host's clock is at least {spoken(known.gap_us(host))} from the last time known. Set it right"
+        self.override = Override(now.mono + for_us, by, Sample(host, now)) if for_us else None
+        return ""
+
+    def best_guess(self, now: Reading) -> Utc:
+        """For telling people when something happened. Never for a decision."""
+        known = self.bound(now) or (self._running and self._running.at(now))
+        return known.middle if known else now.wall
 
     def latch(self, bound: Bound | None) -> str:
         """Why the sources themselves are not believed; empty if they are."""
@@ -124,7 +162,7 @@ class Trust:
             return f"the time sources are {behind} behind {stamp(self.mark)}, which has passed. {_ACCEPT}"
         return ""
 
-    def _why_not_trusted(self, bound: Bound, wall: Utc) -> str:
+    def _why_out_of_budget(self, bound: Bound, wall: Utc) -> str:
         budget_us = self.budget.skew_us
         if max(wall - bound.earliest, bound.latest - wall) > budget_us:
             offset_us, error_us = wall - bound.middle, bound.latest - bound.middle
@@ -137,8 +175,6 @@ class Trust:
                 f"this host's clock is {spoken(offset_us)} {'ahead of' if offset_us > 0 else 'behind'} true "
                 f"time (±{spoken(error_us)}), and the skew budget is {spoken(budget_us)}. Fix its time sync"
             )
-        if self.rounds < ROUNDS_TO_TRUST:
-            return f"the time sources have agreed for {self.rounds} of {ROUNDS_TO_TRUST} rounds. Wait a moment"
         return ""
 
     def _why_no_bound(self, now: Reading) -> str:

@@ -16,6 +16,7 @@ from worker_sdk.wire import worker_pb2 as work
 def begin(batch: Batch, run: Run, session: Session) -> None:
     state, bound = batch.state, batch.now.need_trust()
     run.move(RunState.RUNNING)
+    state.tally.lateness.add(bound.earliest - run.due_at)
     # Counted before it runs, so that a run which kills its worker still comes to an end.
     run.attempt += not run.resumes
     run.resumes, run.wake_at = False, None

@@ -63,11 +63,11 @@ class Batch:
         return max(writes / _FULL_WRITES, (self._bytes + self.put_bytes) / _FULL_BYTES)
 
     def log(self, event: str, **fields: object) -> None:
-        self.state.counts[event] += 1
+        self.state.tally.counts[event] += 1
         self.events.append((event, fields))
 
     def count(self, event: str) -> None:
-        self.state.counts[event] += 1
+        self.state.tally.counts[event] += 1
 
     def write(self, key: bytes, value: bytes | None) -> None:
         self._writes[key] = value

@@ -144,6 +144,7 @@ def _after_the_answer(batch: Batch, run: Run, step: types.Step, intent: types.In
         batch.count("duplicate_request")
     elif not step.contradicted:
         step.contradicted = True
+        batch.state.tally.contradictions.append((batch.now.mono, run.id, step.name))
         batch.log("effect_contradicted", run=run.id, effect=step.name, token=intent.token)
     batch.save_step(run, step)
 

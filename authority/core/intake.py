@@ -62,6 +62,7 @@ def _check_names(message: types.Definition, schedule_id: str) -> None:
     for what, name in (("task_id", message.task_id), ("key", message.key), ("the file's name", message.applied_from)):
         if name:
             limits.check_name(name, what)
+    limits.check_length(message.traceparent, "traceparent")
     limits.check_count(len(message.labels), limits.LABELS, "labels")
     for name, value in message.labels.items():
         limits.check_length(value, f"the label {limits.check_name(name, 'a label name')!r}")

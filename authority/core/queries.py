@@ -31,6 +31,7 @@ class Query:
     applied_from: str = ""
     start_us: int | None = None
     end_us: int | None = None
+    most: int = PAGE_ITEMS
 
     def matches(self, item: Run | Schedule) -> bool:
         definition = item.definition
@@ -84,7 +85,7 @@ def live_page(catalog: Catalog[T], query: Query, after: Position = START) -> Liv
             break
         if query.matches(item := catalog.by_id[position[1]]):
             items.append((position, item))
-        if len(items) == PAGE_ITEMS or examined == _PAGE_ENTRIES:
+        if len(items) == query.most or examined == _PAGE_ENTRIES:
             return LivePage(items, position)
     return LivePage(items, None)
 

@@ -140,6 +140,8 @@ def conclude(batch: Batch, run: Run, state: RunState, error: str | None = None) 
         for owner in batch.state.owners(run):
             owner.state = ScheduleState.FINISHED
             batch.save_schedule(owner)
+        if state is RunState.FAILED:
+            batch.state.tally.last_failed = run.id
         if state is RunState.SUCCEEDED:
             batch.count("run_succeeded")
         else:

@@ -10,6 +10,7 @@ from authority.core.definition import Definition
 from authority.core.model import NamedLease, Run, Schedule, Session, Task
 from authority.core.queues import Queues, Work
 from authority.core.quota import Quota
+from authority.core.tally import Tally
 from authority.store.wire import records_pb2 as stored
 from worker_sdk.errors import LimitExceeded
 from worker_sdk.wire import types_pb2 as types
@@ -48,7 +49,7 @@ class State:
     running: Counter[str] = field(default_factory=Counter)  # By action.
     told_trusted: bool = False
 
-    counts: Counter[str] = field(default_factory=Counter)
+    tally: Tally = field(default_factory=Tally)
 
     def next_accepted(self) -> int:
         self.head.accepted += 1
@@ -60,7 +61,7 @@ class State:
 
     def check_room(self, refusal: str = "") -> None:
         if refusal := refusal or self.no_room:
-            self.counts["work_refused"] += 1
+            self.tally.counts["work_refused"] += 1
             raise LimitExceeded(f"no new work is taken, because {refusal}")
 
     def next_at(self, schedule: Schedule) -> Utc | None:

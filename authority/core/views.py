@@ -51,9 +51,24 @@ def status(state: State) -> api.Status:
         schedules=state.schedules.by_state(),
         runs=state.runs.by_state(),
         backlog=len(state.queues.places),
-        counts=state.counts,
+        counts=state.tally.counts,
         no_room=state.no_room,
         pending_bytes=state.pending_bytes,
         history_bytes=state.head.history_bytes,
         set_aside=[f"{key.decode(errors='replace')}: {why}" for key, why in state.set_aside.items()][:_SHOWN],
     )
+
+
+def longest_waits(state: State, now: Now) -> dict[str, tuple[int, str]]:
+    """By action that has a worker: how long the work that is next in turn has been due, and its id."""
+    waits = {}
+    for action in state.staff.keys() & state.queues.backlog.keys():
+        if (work := state.queues.front(action)) is not None:
+            due_at = work.due_at if isinstance(work, Run) else state.queues.places[work].not_before
+            waits[action] = now.mark - due_at, work.id
+    return waits
+
+
+def unstaffed(state: State) -> dict[str, int]:
+    """By action that no connected worker handles: how much is due."""
+    return {action: count for action, count in state.queues.backlog.items() if action not in state.staff}

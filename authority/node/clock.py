@@ -10,9 +10,9 @@ from authority.clock.bound import Reading
 from authority.clock.gate import Now
 from authority.clock.sources import Source
 from authority.clock.trust import ROUNDS_TO_TRUST, Budget, Leap, Trust
-from authority.clock.units import Mono, Utc
+from authority.clock.units import Mono, Utc, spoken
 from authority.store.wire import records_pb2 as stored
-from worker_sdk.errors import ClockUncertain
+from worker_sdk.errors import ClockUncertain, Conflict
 from worker_sdk.wire import authority_pb2 as api
 
 log = structlog.get_logger()
@@ -28,6 +28,7 @@ class Clock:
         self._trust = Trust(source.kind, source.names, budget)
         self._rounds = 0
         self._was_trusted: bool | None = None
+        self.was_ever_trusted = False
         self.watchers: list[Callable[[], None]] = []
         """Called when trust comes or goes, and after every round."""
 
@@ -38,8 +39,8 @@ class Clock:
         now = self._trust.judge(self._read())
         trusted = now.trusted is not None
         # A normal start is not news.
-        if trusted != self._was_trusted and not self.is_starting:
-            self._was_trusted = trusted
+        if trusted != self._was_trusted and (trusted or not self.is_starting):
+            self._was_trusted, self.was_ever_trusted = trusted, trusted or self.was_ever_trusted
             if trusted:
                 log.info("clock_trusted", source=now.source, offset_ms=now.offset_us / 1000)
             else:
@@ -84,6 +85,15 @@ class Clock:
             raise ClockUncertain(f"there is no time to accept: {self.now().reason}")
         log.warning("clock_accepted")
 
+    def override(self, for_us: int, by: str) -> None:
+        if refusal := self._trust.vouch(for_us, by, self._read()):
+            raise Conflict(refusal)
+        log.warning("clock_overridden" if for_us else "clock_override_ended", by=by, for_s=for_us / 1e6)
+        self._notify()
+
+    def best_guess(self) -> Utc:
+        return self._trust.best_guess(self._read())
+
     def restore_from(self, head: stored.Head) -> None:
         now, leap = self._read(), None
         if head.HasField("leap"):
@@ -92,14 +102,14 @@ class Clock:
 
     def store_in(self, head: stored.Head, now: Now) -> None:
         head.clock_mark_us, head.uncertain = int(self._trust.mark), now.trusted is None
-        head.clock_acceptances = self._trust.acceptances
+        head.clock_acceptances, head.overridden = self._trust.acceptances, self._trust.override is not None
         head.ClearField("leap")
         if leap := self._trust.leap:
             head.leap.expected_us, head.leap.size_us = int(leap.expected_at(now.mono)), leap.size_us
 
     def message(self) -> api.Clock:
         now, reading, trust = self.now(), self._read(), self._trust
-        bound = trust.bound(reading)
+        bound = trust.bound(reading) or now.bound
         message = api.Clock(
             trusted=now.trusted is not None,
             reason=now.reason or (_UNVERIFIED if trust.kind == "host" else ""),
@@ -107,6 +117,10 @@ class Clock:
             skew_budget_us=trust.budget.skew_us,
             latched=bool(trust.latch(bound)),
         )
+        if override := trust.override:
+            message.override_left_us, message.override_by = override.until - reading.mono, override.by
+            left = spoken(message.override_left_us)
+            message.reason = now.reason or f"{override.by} has overridden it: for {left} more, this host's word will do"
         if bound is not None:
             message.offset_us = reading.wall - bound.middle
             message.earliest_us, message.latest_us = int(bound.earliest), int(bound.latest)

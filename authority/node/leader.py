@@ -20,6 +20,7 @@ from authority.core.keys import Kind
 from authority.core.model import Session
 from authority.core.quota import Quota
 from authority.core.state import State
+from authority.core.tally import Tally
 from authority.core.tick import tick, waits_us
 from authority.node.clock import Clock
 from authority.node.inbox import Command, Inbox, Job
@@ -49,10 +50,10 @@ class Outlet(Protocol):
 
 
 class Leader:
-    def __init__(self, journal: Journal, clock: Clock, quota: Quota) -> None:
+    def __init__(self, journal: Journal, clock: Clock, quota: Quota, tally: Tally) -> None:
         self.journal = journal
         self.clock = clock
-        self.state = State(journal.namespace, journal.head, quota)
+        self.state = State(journal.namespace, journal.head, quota, tally=tally)
         self.inbox = Inbox()
         self.outlets: dict[Session, Outlet] = {}
         self._log = log.bind(namespace=journal.namespace)
@@ -247,7 +248,9 @@ class Leader:
 
     async def _commit(self, batch: Batch) -> None:
         self.clock.store_in(self.journal.head, batch.now)
-        await self.journal.commit(batch.seal())
+        writes, began_at = batch.seal(), self.clock.mono()
+        await self.journal.commit(writes)
+        self.state.tally.commits.add(self.clock.mono() - began_at)
         self.state.quota.used_bytes += batch.put_bytes  # A burst must not slip in between two measurements.
         self._committed_at = batch.now.mono
         self._report(batch)

@@ -12,6 +12,7 @@ from authority.node.seat import Identity, NotLeader, Seat, decode_head
 from authority.store.contract import Store, StoreError, Usage
 from worker_sdk.codes import check_namespace
 from worker_sdk.errors import LimitExceeded
+from worker_sdk.wire import authority_pb2 as api
 
 log = structlog.get_logger()
 
@@ -28,6 +29,7 @@ class Node:
         self.store = store
         self.clock = clock
         self.quota = quota
+        self.alerts: list[api.Alert] = []  # Those that are firing.
         self.seats: dict[str, Seat] = {}
         self._identity = identity
         self._only = [check_namespace(name) for name in namespaces]

@@ -15,6 +15,7 @@ from authority.clock.units import SECOND_US
 from authority.core.quota import Quota
 from authority.core.records import FORMAT
 from authority.core.state import State
+from authority.core.tally import Tally
 from authority.node.clock import Clock
 from authority.node.journal import LEAD_TIMEOUT_S, Deposed, Journal
 from authority.node.keeper import Keeper, prune_full_store
@@ -70,6 +71,7 @@ class Seat:
         self.leader: Leader | None = None
         self.head = stored.Head()  # As last seen.
         self.store_problem = ""
+        self.tally = Tally()
         self._store = store
         self._clock = clock
         self._identity = identity
@@ -203,7 +205,7 @@ class Seat:
         journal = Journal(self._store, self.namespace, record, head.revision)
         await journal.commit({})
         self.head, self.store_problem = record, ""
-        leader = Leader(journal, self._clock, self._quota)
+        leader = Leader(journal, self._clock, self._quota, self.tally)
         keeper = asyncio.create_task(self.keep(leader))
         try:
             await leader.load(self._highest_token)

@@ -1,37 +1,137 @@
-"""The pages at --http."""
+"""The pages at --http. All of them only read."""
 
+import asyncio
+import base64
 import contextlib
 import os
+import re
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from importlib import resources
 
 from aiohttp import web
 
+from authority.api.access import Access, Caller, Unknown
 from authority.node.node import Node
+from authority.node.seat import Seat
+from authority.ops import metrics
+from authority.ops.delivery import Webhook
+from authority.ops.overview import Overview
+from authority.ops.plain import to_json
+from authority.store.contract import StoreError
 from worker_sdk.address import Address
-from worker_sdk.errors import ClockfenceError
+from worker_sdk.errors import ClockfenceError, Denied, InvalidRequest, LimitExceeded, NotFound
+
+Page = Callable[[web.Request, Caller], Awaitable[web.Response]]
+
+_ASSETS = {
+    "/": ("index.html", "text/html"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/page.css": ("page.css", "text/css"),
+}
+_STATUS = {Unknown: 401, Denied: 403, NotFound: 404, InvalidRequest: 400, LimitExceeded: 400}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_PAGES_AT_ONCE = 4
 
 
-@contextlib.asynccontextmanager
-async def serve_http(node: Node, address: Address, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
+class Site:
+    def __init__(
+        self, node: Node, address: Address, access: Access, tls: ssl.SSLContext | None, receivers: Sequence[Webhook]
+    ) -> None:
+        self._node, self._address, self._access, self._tls, self._receivers = node, address, access, tls, receivers
+        self._overview = Overview(node)
+        self._turns = asyncio.Semaphore(_PAGES_AT_ONCE)
+
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        pages = dict.fromkeys(_ASSETS, self._asset) | {"/metrics": self._metrics, "/data/{what}": self._data}
+        app = web.Application()
+        app.add_routes([web.get("/healthz", self._healthz), web.get("/readyz", self._readyz)])
+        app.add_routes(web.get(path, self._guarded(page)) for path, page in pages.items())
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, keepalive_timeout=30)
+        await runner.setup()
+        watching = asyncio.create_task(self._overview.watch_clock())
+        try:
+            try:
+                await web.TCPSite(runner, *self._address, ssl_context=self._tls).start()
+            except OSError as error:
+                cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+                raise ClockfenceError(f"cannot listen on {self._address} for --http: {cause}") from None
+            yield
+        finally:
+            watching.cancel()
+            await runner.cleanup()
+
     # Both probes stay green while the clock is uncertain: leases must still renew, and a restart would not help.
-    async def healthz(request: web.Request) -> web.Response:
+
+    async def _healthz(self, request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
-    async def readyz(request: web.Request) -> web.Response:
-        problem = node.problem
-        return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
+    async def _readyz(self, request: web.Request) -> web.Response:
+        problem = self._node.problem
+        # It needs no token, so it does not say where the store is.
+        said = (
+            problem if problem in ("", "starting", "stopping") or self._access.is_open else "the store is unavailable"
+        )
+        return web.Response(text=f"{said or 'ok'}\n", status=503 if problem else 200)
 
-    app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, *address, ssl_context=tls).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise ClockfenceError(f"cannot listen on {address} for --http: {cause}") from None
-        yield
-    finally:
-        await runner.cleanup()
+    def _guarded(self, page: Page) -> Callable[[web.Request], Awaitable[web.Response]]:
+        async def handle(request: web.Request) -> web.Response:
+            try:
+                response = await page(request, self._identify(request))
+            except (ClockfenceError, StoreError) as error:
+                response = web.Response(text=f"{error}\n", status=_STATUS.get(type(error), 503))  # type: ignore[arg-type]
+                if isinstance(error, Unknown):
+                    response.headers["WWW-Authenticate"] = 'Basic realm="Clockfence: the password is your token"'
+            response.headers.update(_HEADERS)
+            return response
+
+        return handle
+
+    def _identify(self, request: web.Request) -> Caller:
+        if self._tls and self._tls.verify_mode != ssl.CERT_NONE and not request.get_extra_info("peercert"):
+            raise Denied("this page needs a client certificate")
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "basic":
+            with contextlib.suppress(ValueError):
+                token = base64.b64decode(token).decode().partition(":")[2]
+        return self._access.caller(token.strip())
+
+    async def _asset(self, request: web.Request, caller: Caller) -> web.Response:
+        name, kind = _ASSETS[request.path]
+        return web.Response(text=(resources.files(__package__) / "page" / name).read_text("utf-8"), content_type=kind)
+
+    async def _metrics(self, request: web.Request, caller: Caller) -> web.Response:
+        body = metrics.render(self._node, self._receivers, caller.sees)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    async def _data(self, request: web.Request, caller: Caller) -> web.Response:
+        seat, text = self._seat(request, caller), request.query.get("q", "")[:512]
+        async with self._turns:
+            match request.match_info["what"]:
+                case "summary":
+                    visible = sorted(filter(caller.sees, self._node.seats))
+                    answer = await self._overview.summary(seat) | {"namespaces": visible}
+                case "search":
+                    answer = await self._overview.search(seat, text)
+                case "story":
+                    answer = await self._overview.story(seat, text)
+                case _:
+                    raise NotFound("there is no such page")
+        return web.Response(text=to_json(answer), content_type="application/json")
+
+    def _seat(self, request: web.Request, caller: Caller) -> Seat:
+        # Any web site can point a name of its own at 127.0.0.1, and have a visitor's browser read from it.
+        unguarded = self._access.is_open and self._tls is None and self._address.is_loopback
+        if unguarded and not re.fullmatch(r"(localhost|127[\d.]+|\[::1\])(:\d+)?", request.host):
+            raise Denied("without --tokens, this page answers only as localhost")
+        visible = [name for name in ("default", *self._node.seats) if name in self._node.seats and caller.sees(name)]
+        namespace = request.query.get("namespace") or next(iter(visible), "default")
+        caller.check("GetStatus", namespace)
+        if namespace not in self._node.seats:
+            raise NotFound(f"this node does not serve the namespace {namespace!r}")
+        return self._node.seats[namespace]

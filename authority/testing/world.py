@@ -43,7 +43,7 @@ class World:
     async def start_authority(self) -> None:
         self._clock = Clock(self.time, _BUDGET, self.time.read)
         identity = Identity(f"life{next(self._numbers)}", "kit", "kit")
-        node = Node(self.store, self._clock, identity, self.quota)
+        self.node = node = Node(self.store, self._clock, identity, self.quota)
         self._seat = node.seats["default"] = _SeatOnVirtualTime(
             self.store, "default", self._clock, identity, self.quota
         )

@@ -6,7 +6,7 @@ import pytest
 from authority.api.server import AUTHORITY, DISPATCH
 from chaos.clock import until
 from chaos.processes import free_port
-from tests.helpers import WireWorker, cli, connected, listed, reaches
+from tests.helpers import WireWorker, cli, connected, http_get, listed, reaches
 from worker_sdk import Client, Denied, Tls, Unavailable, Worker
 
 EVERYONE = "viewer producer worker operator"
@@ -15,7 +15,7 @@ MAY_CALL = {
     "CreateSchedules ChangeSchedules AcquireLease RenewLeases ReleaseLeases": "producer worker operator",
     "TriggerSchedule ChangeRuns SendEvent": "producer operator",
     "BackfillSchedule ResolveEffect ResumeDispatch": "operator",
-    "AcceptClock Backup": "",  # These reach beyond one namespace.
+    "AcceptClock OverrideClock Backup": "",  # These reach beyond one namespace.
     "Work": "worker",
 }
 
@@ -109,3 +109,18 @@ async def test_mutual_tls_admits_only_certificates_from_its_ca(stage, pki):
 def test_an_unprotected_or_broken_set_up_is_refused(tmp_path, pki, flags, words):
     done = cli("dev", "--listen", f"127.0.0.1:{free_port()}", *flags.format(pki=pki).split(), cwd=tmp_path)
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
+async def test_the_pages_need_a_token_for_their_namespace_and_the_probes_none(guarded, tokens):
+    async def get(path, token=None):
+        return await http_get(guarded.http, path, headers={"Authorization": f"Bearer {token}"} if token else {})
+
+    async with Client(guarded.address, namespace="other", token=tokens["root"]) as other:
+        await other.enqueue("send")
+    assert [(await get(path))[0] for path in ("/healthz", "/readyz")] == [200, 200]
+    for path in ("/", "/page.js", "/metrics", "/data/summary", "/data/search?q=x"):
+        assert [(await get(path, token))[0] for token in (None, "cf_guess", tokens["viewer"])] == [401, 401, 200], path
+    for what in ("summary", "search", "story"):
+        assert (await get(f"/data/{what}?namespace=other", tokens["viewer"]))[0] == 403
+    assert ['"other"' in (await get("/metrics", tokens[who]))[1] for who in ("viewer", "root")] == [False, True]
+    assert (await http_get(f"anyone:{tokens['viewer']}@{guarded.http}", "/"))[0] == 200

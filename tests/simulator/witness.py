@@ -78,11 +78,12 @@ class Witness:
 
     def _step_stored(self, record):
         for intent in record.step.intents:
-            if (made := (record.run_id, record.step.name, intent.token)) not in self._intents:
-                self._intents.add(made)
+            if (made := (record.run_id, record.step.name, intent.token, intent.worker)) not in self._intents:
+                self._intents |= {made, made[:3]}
                 claim = self.runs[record.run_id].claims[-1]
                 superseded = intent.token < max(claim.token, self._highest[self.fence_keys[record.run_id]])
                 self.demand(not superseded, "P5", "the superseded token %d got a permit", intent.token)
+                self.demand(intent.worker == claim.worker, "P5", "%s got a permit on another's lease", intent.worker)
 
     # Clients, workers and the provider.
 

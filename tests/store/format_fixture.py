@@ -10,9 +10,9 @@ import sqlite3
 from datetime import timedelta
 from pathlib import Path
 
-from authority.cli.output import json_line
 from authority.core.records import FORMAT
 from authority.node import backup
+from authority.ops.plain import plain, to_json
 from authority.store.url import open_store
 from authority.testing import Kit
 from tests.helpers import prune
@@ -46,8 +46,8 @@ def records_of_format(number):
 def contents(client):
     """All that a client can see."""
     states = ("ACTIVE", "PAUSED", "FINISHED", "CANCELLED")
-    schedules = {s.id: json_line(s) for state in states for s in client.get_schedules(state=state)}
-    runs = {run.id: json_line(run, steps=client.get_steps(run.id)) for run in client.get_runs()}
+    schedules = {s.id: to_json(s) for state in states for s in client.get_schedules(state=state)}
+    runs = {run.id: to_json(plain(run) | {"steps": client.get_steps(run.id)}) for run in client.get_runs()}
     found = {"schedules": schedules, "runs": runs}
     return {kind: {id: json.loads(line) for id, line in lines.items()} for kind, lines in found.items()}
 

@@ -351,6 +351,14 @@ class AcceptClockRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class OverrideClockRequest(_message.Message):
+    __slots__ = ("for_us", "by")
+    FOR_US_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    for_us: int
+    by: str
+    def __init__(self, for_us: _Optional[int] = ..., by: _Optional[str] = ...) -> None: ...
+
 class ClockSource(_message.Message):
     __slots__ = ("name", "offset_us", "error_us", "age_us", "problem")
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -366,7 +374,7 @@ class ClockSource(_message.Message):
     def __init__(self, name: _Optional[str] = ..., offset_us: _Optional[int] = ..., error_us: _Optional[int] = ..., age_us: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class Clock(_message.Message):
-    __slots__ = ("trusted", "reason", "offset_us", "earliest_us", "latest_us", "sources", "kind", "skew_budget_us", "latched")
+    __slots__ = ("trusted", "reason", "offset_us", "earliest_us", "latest_us", "sources", "kind", "skew_budget_us", "latched", "override_left_us", "override_by")
     TRUSTED_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     OFFSET_US_FIELD_NUMBER: _ClassVar[int]
@@ -376,6 +384,8 @@ class Clock(_message.Message):
     KIND_FIELD_NUMBER: _ClassVar[int]
     SKEW_BUDGET_US_FIELD_NUMBER: _ClassVar[int]
     LATCHED_FIELD_NUMBER: _ClassVar[int]
+    OVERRIDE_LEFT_US_FIELD_NUMBER: _ClassVar[int]
+    OVERRIDE_BY_FIELD_NUMBER: _ClassVar[int]
     trusted: bool
     reason: str
     offset_us: int
@@ -385,7 +395,9 @@ class Clock(_message.Message):
     kind: str
     skew_budget_us: int
     latched: bool
-    def __init__(self, trusted: bool = ..., reason: _Optional[str] = ..., offset_us: _Optional[int] = ..., earliest_us: _Optional[int] = ..., latest_us: _Optional[int] = ..., sources: _Optional[_Iterable[_Union[ClockSource, _Mapping]]] = ..., kind: _Optional[str] = ..., skew_budget_us: _Optional[int] = ..., latched: bool = ...) -> None: ...
+    override_left_us: int
+    override_by: str
+    def __init__(self, trusted: bool = ..., reason: _Optional[str] = ..., offset_us: _Optional[int] = ..., earliest_us: _Optional[int] = ..., latest_us: _Optional[int] = ..., sources: _Optional[_Iterable[_Union[ClockSource, _Mapping]]] = ..., kind: _Optional[str] = ..., skew_budget_us: _Optional[int] = ..., latched: bool = ..., override_left_us: _Optional[int] = ..., override_by: _Optional[str] = ...) -> None: ...
 
 class ResumeDispatchRequest(_message.Message):
     __slots__ = ()
@@ -425,8 +437,25 @@ class WorkerStatus(_message.Message):
     running: int
     def __init__(self, id: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., slots: _Optional[int] = ..., running: _Optional[int] = ...) -> None: ...
 
+class Alert(_message.Message):
+    __slots__ = ("name", "labels", "summary")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    labels: _containers.ScalarMap[str, str]
+    summary: str
+    def __init__(self, name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., summary: _Optional[str] = ...) -> None: ...
+
 class Status(_message.Message):
-    __slots__ = ("namespace", "clock", "leading", "leader", "authority_version", "store", "store_problem", "workers", "schedules", "runs", "backlog", "counts", "set_aside", "held", "no_room", "store_used_bytes", "store_quota_bytes", "pending_bytes", "history_bytes")
+    __slots__ = ("namespace", "clock", "leading", "leader", "authority_version", "store", "store_problem", "workers", "schedules", "runs", "backlog", "counts", "set_aside", "held", "no_room", "store_used_bytes", "store_quota_bytes", "pending_bytes", "history_bytes", "alerts", "leader_overridden")
     class SchedulesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -467,6 +496,8 @@ class Status(_message.Message):
     STORE_QUOTA_BYTES_FIELD_NUMBER: _ClassVar[int]
     PENDING_BYTES_FIELD_NUMBER: _ClassVar[int]
     HISTORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ALERTS_FIELD_NUMBER: _ClassVar[int]
+    LEADER_OVERRIDDEN_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     clock: Clock
     leading: bool
@@ -486,4 +517,6 @@ class Status(_message.Message):
     store_quota_bytes: int
     pending_bytes: int
     history_bytes: int
-    def __init__(self, namespace: _Optional[str] = ..., clock: _Optional[_Union[Clock, _Mapping]] = ..., leading: bool = ..., leader: _Optional[str] = ..., authority_version: _Optional[int] = ..., store: _Optional[str] = ..., store_problem: _Optional[str] = ..., workers: _Optional[_Iterable[_Union[WorkerStatus, _Mapping]]] = ..., schedules: _Optional[_Mapping[str, int]] = ..., runs: _Optional[_Mapping[str, int]] = ..., backlog: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., set_aside: _Optional[_Iterable[str]] = ..., held: _Optional[str] = ..., no_room: _Optional[str] = ..., store_used_bytes: _Optional[int] = ..., store_quota_bytes: _Optional[int] = ..., pending_bytes: _Optional[int] = ..., history_bytes: _Optional[int] = ...) -> None: ...
+    alerts: _containers.RepeatedCompositeFieldContainer[Alert]
+    leader_overridden: bool
+    def __init__(self, namespace: _Optional[str] = ..., clock: _Optional[_Union[Clock, _Mapping]] = ..., leading: bool = ..., leader: _Optional[str] = ..., authority_version: _Optional[int] = ..., store: _Optional[str] = ..., store_problem: _Optional[str] = ..., workers: _Optional[_Iterable[_Union[WorkerStatus, _Mapping]]] = ..., schedules: _Optional[_Mapping[str, int]] = ..., runs: _Optional[_Mapping[str, int]] = ..., backlog: _Optional[int] = ..., counts: _Optional[_Mapping[str, int]] = ..., set_aside: _Optional[_Iterable[str]] = ..., held: _Optional[str] = ..., no_room: _Optional[str] = ..., store_used_bytes: _Optional[int] = ..., store_quota_bytes: _Optional[int] = ..., pending_bytes: _Optional[int] = ..., history_bytes: _Optional[int] = ..., alerts: _Optional[_Iterable[_Union[Alert, _Mapping]]] = ..., leader_overridden: bool = ...) -> None: ...

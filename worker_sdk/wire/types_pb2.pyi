@@ -202,7 +202,7 @@ class Policy(_message.Message):
     def __init__(self, expires_in_us: _Optional[int] = ..., start_within_us: _Optional[int] = ..., timeout_us: _Optional[int] = ..., jitter_us: _Optional[int] = ..., priority: _Optional[int] = ..., missed: _Optional[_Union[Missed, str]] = ..., overlap: _Optional[_Union[Overlap, str]] = ..., on_uncertain: _Optional[_Union[OnUncertain, str]] = ..., retry: _Optional[_Union[Retry, _Mapping]] = ...) -> None: ...
 
 class Definition(_message.Message):
-    __slots__ = ("action", "payload_json", "task_id", "key", "labels", "delay_us", "at", "cron", "interval_us", "zone", "start_at", "end_at", "policy", "applied_from", "dedupe")
+    __slots__ = ("action", "payload_json", "task_id", "key", "labels", "delay_us", "at", "cron", "interval_us", "zone", "start_at", "end_at", "policy", "applied_from", "dedupe", "traceparent")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -225,6 +225,7 @@ class Definition(_message.Message):
     POLICY_FIELD_NUMBER: _ClassVar[int]
     APPLIED_FROM_FIELD_NUMBER: _ClassVar[int]
     DEDUPE_FIELD_NUMBER: _ClassVar[int]
+    TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
     action: str
     payload_json: str
     task_id: str
@@ -240,7 +241,8 @@ class Definition(_message.Message):
     policy: Policy
     applied_from: str
     dedupe: bool
-    def __init__(self, action: _Optional[str] = ..., payload_json: _Optional[str] = ..., task_id: _Optional[str] = ..., key: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., delay_us: _Optional[int] = ..., at: _Optional[str] = ..., cron: _Optional[str] = ..., interval_us: _Optional[int] = ..., zone: _Optional[str] = ..., start_at: _Optional[str] = ..., end_at: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., applied_from: _Optional[str] = ..., dedupe: bool = ...) -> None: ...
+    traceparent: str
+    def __init__(self, action: _Optional[str] = ..., payload_json: _Optional[str] = ..., task_id: _Optional[str] = ..., key: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., delay_us: _Optional[int] = ..., at: _Optional[str] = ..., cron: _Optional[str] = ..., interval_us: _Optional[int] = ..., zone: _Optional[str] = ..., start_at: _Optional[str] = ..., end_at: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., applied_from: _Optional[str] = ..., dedupe: bool = ..., traceparent: _Optional[str] = ...) -> None: ...
 
 class Schedule(_message.Message):
     __slots__ = ("id", "version", "definition", "state", "run_id", "next_at_us")

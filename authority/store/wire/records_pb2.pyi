@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Head(_message.Message):
-    __slots__ = ("format", "term", "batch", "process", "host", "address", "resigned", "token_base", "accepted", "clock_mark_us", "leap", "uncertain", "clock_acceptances", "held", "restoring", "preferred", "history_bytes", "undated_from")
+    __slots__ = ("format", "term", "batch", "process", "host", "address", "resigned", "token_base", "accepted", "clock_mark_us", "leap", "uncertain", "clock_acceptances", "held", "restoring", "preferred", "history_bytes", "undated_from", "overridden")
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,7 @@ class Head(_message.Message):
     PREFERRED_FIELD_NUMBER: _ClassVar[int]
     HISTORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     UNDATED_FROM_FIELD_NUMBER: _ClassVar[int]
+    OVERRIDDEN_FIELD_NUMBER: _ClassVar[int]
     format: int
     term: int
     batch: int
@@ -44,7 +45,8 @@ class Head(_message.Message):
     preferred: bool
     history_bytes: int
     undated_from: int
-    def __init__(self, format: _Optional[int] = ..., term: _Optional[int] = ..., batch: _Optional[int] = ..., process: _Optional[str] = ..., host: _Optional[str] = ..., address: _Optional[str] = ..., resigned: bool = ..., token_base: _Optional[int] = ..., accepted: _Optional[int] = ..., clock_mark_us: _Optional[int] = ..., leap: _Optional[_Union[Leap, _Mapping]] = ..., uncertain: bool = ..., clock_acceptances: _Optional[int] = ..., held: _Optional[str] = ..., restoring: bool = ..., preferred: bool = ..., history_bytes: _Optional[int] = ..., undated_from: _Optional[int] = ...) -> None: ...
+    overridden: bool
+    def __init__(self, format: _Optional[int] = ..., term: _Optional[int] = ..., batch: _Optional[int] = ..., process: _Optional[str] = ..., host: _Optional[str] = ..., address: _Optional[str] = ..., resigned: bool = ..., token_base: _Optional[int] = ..., accepted: _Optional[int] = ..., clock_mark_us: _Optional[int] = ..., leap: _Optional[_Union[Leap, _Mapping]] = ..., uncertain: bool = ..., clock_acceptances: _Optional[int] = ..., held: _Optional[str] = ..., restoring: bool = ..., preferred: bool = ..., history_bytes: _Optional[int] = ..., undated_from: _Optional[int] = ..., overridden: bool = ...) -> None: ...
 
 class Leap(_message.Message):
     __slots__ = ("expected_us", "size_us")
