@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test chaos simulate sabotage lint protos check-protos lock
+.PHONY: demo test chaos simulate sabotage bench soak lint protos check-protos lock
 
 demo: .venv/runtime
 	@$(BIN)/clockfence demo
@@ -18,6 +18,14 @@ simulate: .venv/dev
 
 sabotage: .venv/dev
 	$(BIN)/python -m tests.sabotage
+
+bench: .venv/peers/ready
+	.venv/peers/bin/python -m benchmarks.compare
+	.venv/peers/bin/python -m benchmarks.fleet
+	.venv/peers/bin/python -m benchmarks.million
+
+soak: .venv/dev
+	$(BIN)/python -m benchmarks.soak
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -56,4 +64,10 @@ $(BIN)/pip:
 .venv/protoc/ready: requirements/protoc.lock | $(BIN)/pip
 	$(PYTHON) -m venv .venv/protoc
 	.venv/protoc/bin/pip install -q -r requirements/protoc.lock
+	@touch $@
+
+# The peers, kept apart from the project's own dependencies.
+.venv/peers/ready: requirements/peers.lock pyproject.toml | $(BIN)/pip
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/pip install -q -r requirements/peers.lock -c requirements/runtime.lock -e '.[chaos]'
 	@touch $@

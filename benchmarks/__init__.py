@@ -1,0 +1,1 @@
+"""Measurements, never tests. docs/performance.md has the commands and the figures."""
