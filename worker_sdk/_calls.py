@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
@@ -22,9 +23,12 @@ T = TypeVar("T")
 _CLOCK_PATIENCE_S = 2.0
 _CLOCK_RETRY_S = 0.1
 
+_calls_made = itertools.count(int.from_bytes(os.urandom(3)))
+
 
 def call_id() -> str:
-    return os.urandom(12).hex()
+    """It starts with a rising count, so that ids minted together are stored side by side."""
+    return f"{next(_calls_made) % 2**24:06x}.{os.urandom(12).hex()}"
 
 
 def build(kind: type[M], **fields: Any) -> M:

@@ -1,8 +1,8 @@
 """Pages of runs, schedules and steps: live ones from the leader's memory, finished ones from the store."""
 
+import contextlib
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
@@ -13,11 +13,12 @@ from authority.core import keys, queries, records, views
 from authority.core.batch import UNREADABLE, Batch
 from authority.core.catalog import START, Position
 from authority.core.keys import Kind
-from authority.core.model import Run, Schedule
+from authority.core.model import Run, Schedule, Stowed
 from authority.core.queries import PAGE_ITEMS, Query
 from authority.node.leader import Leader
 from authority.store.wire import records_pb2 as stored
 from worker_sdk import codes
+from worker_sdk.enums import RunState, ScheduleState, ScheduleType
 from worker_sdk.errors import InvalidRequest
 from worker_sdk.wire import authority_pb2 as api
 from worker_sdk.wire import types_pb2 as types
@@ -39,6 +40,11 @@ class Glance(NamedTuple):
     """Asks for only the first few of a page, without their large values."""
 
     items: int
+
+
+class _Part(NamedTuple, Generic[M]):
+    items: list[tuple[Position, M]]
+    resume_after: Position | None  # None if there is no more.
 
 
 class _Found(Generic[M]):
@@ -84,13 +90,17 @@ async def list_schedules(
     )
     token = _decode(request.page, _LIVE if state is None or state.live else _FILED, live=str, filed=int)
 
-    def live(batch: Batch) -> _Found[types.Schedule]:
+    def live(batch: Batch) -> _Part[types.Schedule]:
         page = queries.live_page(batch.state.schedules, query, token[1:])
-        items = [(_live(at), views.schedule_message(item, batch.state)) for at, item in page.items]
-        return _Found(items, page.resume_after and _live(page.resume_after))
+        items = [(at, views.schedule_message(item, batch.state.next_at(item))) for at, item in page.items]
+        return _Part(items, page.resume_after)
+
+    def stowed(one: Stowed) -> types.Schedule | None:
+        return views.schedule_message(one.schedule, one.at) if query.matches(one.schedule) else None
 
     if token[0] == "live":
-        found = await leader.ask(live)
+        terms = query.stowed_terms(ScheduleType) if state in (None, ScheduleState.ACTIVE) else []
+        found = await _pending(leader, query, token[1:], live, terms, stowed, then=None)
     elif query.start_us is None and query.end_us is None:
         await leader.ask(lambda batch: None)
         filed, then = await _history(leader, Kind.SCHEDULE, records.decode_schedule, query, token)
@@ -116,18 +126,26 @@ async def list_runs(leader: Leader, request: api.ListRunsRequest, glance: Glance
     def wanted(run: Run) -> bool:
         return query.covers(queries.listed_at_us(run))
 
-    def live(batch: Batch) -> _Found[types.Run]:
-        # The run that has its schedule's id is in no index under that id.
-        own = batch.find_run(query.schedule_id) if query.schedule_id and not request.page else None
+    def own(batch: Batch) -> list[tuple[_Token, types.Run]]:
+        """The run that has its schedule's id is in no index under that id."""
+        run = batch.find_run(query.schedule_id)
+        fits = run and not run.pruned and query.matches(run) and wanted(run)
+        return [(token, views.run_message(run, batch.now))] if run and fits else []
+
+    def live(batch: Batch) -> _Part[types.Run]:
         page = queries.live_page(batch.state.runs, query, token[1:])
-        found = [(token, own)] if own and not own.pruned and query.matches(own) and wanted(own) else []
-        found += [(_live(at), run) for at, run in page.items]
-        history = _FILED if state is None or state.finished else None
-        then = _live(page.resume_after) if page.resume_after else history
-        return _Found([(at, views.run_message(run, batch.now)) for at, run in found], then)
+        return _Part([(at, views.run_message(run, batch.now)) for at, run in page.items], page.resume_after)
+
+    def stowed(one: Stowed) -> types.Run | None:
+        return views.run_message(one.work, asked) if isinstance(one.work, Run) and query.matches(one.work) else None
 
     if token[0] == "live":
-        found = await leader.ask(live)
+        first = await leader.ask(own) if query.schedule_id and not request.page else []
+        could_be_stowed, asked = state in (None, RunState.READY) and not query.schedule_id, leader.clock.now()
+        terms = query.stowed_terms((ScheduleType.DELAYED, ScheduleType.SCHEDULED)) if could_be_stowed else []
+        history = _FILED if state is None or state.finished else None
+        found = await _pending(leader, query, token[1:], live, terms, stowed, then=history)
+        found.items[:0] = first
     else:
         now: Now = await leader.ask(lambda batch: batch.now)
         filed, then = await _history(leader, Kind.RUN, records.decode_run, query, token)
@@ -139,12 +157,48 @@ def _live(position: Position) -> _Token:
     return ("live", *position)
 
 
+async def _pending(
+    leader: Leader,
+    query: Query,
+    after: Position,
+    live: Callable[[Batch], _Part[M]],
+    terms: list[str],
+    stowed: Callable[[Stowed], M | None],
+    then: _Token | None,
+) -> _Found[M]:
+    """What is in memory and what is stowed, as one list in order of time."""
+    parts = [await leader.ask(live)]
+    if terms and leader.state.head.stowed:
+        # Memory is read before and after the store, so that what moves between the two is in one of the three.
+        parts += [await _stowed_part(leader, query, after, terms, stowed), await leader.ask(live)]
+    end = min((part.resume_after for part in parts if part.resume_after), default=None)
+    known = {at: item for part in parts for at, item in part.items if end is None or at <= end}
+    if len(known) > query.most:
+        end = sorted(known)[query.most - 1]
+    return _Found([(_live(at), known[at]) for at in sorted(known)[: query.most]], _live(end) if end else then)
+
+
+async def _stowed_part(
+    leader: Leader, query: Query, after: Position, terms: list[str], view: Callable[[Stowed], M | None]
+) -> _Part[M]:
+    after, end_us = max(after, (query.start_us or 0, "")), _NEWEST if query.end_us is None else query.end_us + 1
+    ranges = [(keys.indexed(term, *after) + b"\0", keys.indexed(term, end_us, "")) for term in terms]
+    pages = [await leader.scan(start, stop, query.most) for start, stop in ranges if start < stop]
+    positions = sorted(keys.index_position(key) for page in pages for key, _ in page)[: query.most]
+    items = []
+    for at, data in zip(positions, await leader.get([keys.stowed(id) for _, id in positions]), strict=True):
+        with contextlib.suppress(*UNREADABLE):
+            if data and (item := view(records.decode_stowed(data))) is not None:
+                items.append((at, item))
+    return _Part(items, positions[-1] if len(positions) == query.most else None)
+
+
 async def _history(
     leader: Leader, kind: Kind, decode: Callable[[bytes], T], query: Query, token: _Token
 ) -> tuple[list[tuple[_Token, T]], _Token | None]:
     entries: list[tuple[int, int, str]] = []
     then: _Token | None = None
-    async with aclosing(_filed_ids(leader, kind, query, token)) as ids:
+    async with contextlib.aclosing(_filed_ids(leader, kind, query, token)) as ids:
         async for sequence, offset, id in ids:
             if len(entries) == query.most:
                 then = ("filed", sequence, offset)

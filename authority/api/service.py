@@ -12,7 +12,7 @@ from authority.clock.units import DAY_US, SECOND_US, Utc
 from authority.core import backfill, control, creation, effects, explain, intake, leases, limits, rewind, steps, views
 from authority.core.batch import Batch
 from authority.core.keys import Kind
-from authority.core.model import Run
+from authority.core.model import Run, Schedule
 from authority.node import backup
 from authority.node.leader import Leader
 from authority.node.node import Node
@@ -48,11 +48,11 @@ class AuthorityService:
             if isinstance(wanted, ClockfenceError):
                 raise wanted
             schedule, changed, created = creation.create(batch, wanted)
-            planned = wanted.dry_run and changed
-            message = views.schedule_message(schedule, None if planned else batch.state)
+            result = _schedule_result(None if wanted.dry_run and changed else batch, schedule, changed)
+            result.created = created
             if wanted.staged and wanted.staged.reference == schedule.definition.payload_reference:
-                message.definition.payload_json = b"".join(wanted.staged.chunks).decode()
-            return api.ScheduleResult(schedule=message, changed=changed, created=created)
+                result.schedule.definition.payload_json = b"".join(wanted.staged.chunks).decode()
+            return result
 
         return api.ScheduleResults(items=await _each(leader, accepted, create, api.ScheduleResult))
 
@@ -61,7 +61,7 @@ class AuthorityService:
             schedule = batch.find_schedule(_id(id))
             if schedule is None or schedule.pruned:
                 return api.ScheduleResult()
-            return api.ScheduleResult(schedule=views.schedule_message(schedule, batch.state))
+            return _schedule_result(batch, schedule)
 
         return api.ScheduleResults(items=await _each(await seat.lead(), request.ids, get, api.ScheduleResult))
 
@@ -70,7 +70,7 @@ class AuthorityService:
             limits.check_call_id(item.call_id)
             schedule = batch.schedule(_id(item.id))
             changed = control.change_schedule(batch, schedule, item)
-            return api.ScheduleResult(schedule=views.schedule_message(schedule, batch.state), changed=changed)
+            return _schedule_result(batch, schedule, changed)
 
         return api.ScheduleResults(items=await _each(await seat.lead(), request.items, change, api.ScheduleResult))
 
@@ -227,6 +227,13 @@ class AuthorityService:
                 yield api.BackupPart(page=page.SerializeToString())
 
 
+def _schedule_result(batch: Batch | None, schedule: Schedule, changed: bool = False) -> api.ScheduleResult:
+    """Without a batch, the schedule is only planned."""
+    result = api.ScheduleResult(changed=changed)
+    views.describe_schedule(schedule, batch.state.next_at(schedule) if batch else None, result.schedule)
+    return result
+
+
 def _id(id: str) -> str:
     limits.check_length(id, "the id", 2 * limits.NAME_BYTES)
     return id
@@ -249,6 +256,8 @@ async def _each(
         result(error=codes.encode_error(outcome)) if isinstance(outcome, ClockfenceError) else outcome
         for outcome in await leader.ask_each(map(command, items), heartbeat=heartbeat)
     ]
+    if staging.are_small(results):
+        return results
     del results[staging.fitting(results) :]
     await staging.unstage(leader, *results)
     again = result(error=codes.encode_error(Unavailable("the answer is full; ask for this item again")))

@@ -59,6 +59,12 @@ def staged_bytes(message: Message) -> int:
     return sum(values.staged_bytes(getattr(*place)) for place in _json_fields(message))
 
 
+def are_small(messages: Sequence[Message]) -> bool:
+    """A quick way to be sure that they fit into one answer, and hold no reference."""
+    encoded = b"".join([message.SerializeToString() for message in messages])
+    return len(encoded) < _ANSWER_BYTES and not values.REFERENCE.search(encoded)
+
+
 def fitting(messages: Sequence[Message]) -> int:
     """How many of them go into one answer."""
     size = 0

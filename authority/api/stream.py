@@ -101,10 +101,10 @@ async def _receive(
 async def _transmit(leader: Leader, outbox: Outbox, send: Send) -> None:
     while True:
         frame = await outbox.next()
-        items: list[work.Delivery | work.Reply] = [*frame.deliveries, *frame.replies]
-        if not any(map(staging.staged_bytes, items)):
+        if staging.are_small([frame]) or not (frame.deliveries or frame.replies):
             await send(frame)
             continue
+        items: list[work.Delivery | work.Reply] = [*frame.deliveries, *frame.replies]
         # With its large values put back, it may take several frames.
         part = work.AuthorityFrame(renewals=frame.renewals, revocations=frame.revocations)
         while items:

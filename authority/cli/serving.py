@@ -17,6 +17,7 @@ from authority.clock.ntp import NtpSource
 from authority.clock.sources import HostSource, KernelSource, Source
 from authority.clock.trust import Budget
 from authority.clock.units import SECOND_US
+from authority.node import collector
 from authority.node.clock import Clock
 from authority.node.node import Node
 from authority.node.seat import Identity
@@ -58,6 +59,7 @@ async def serve(settings: Settings) -> None:
             site = Site(node, settings.http_address, access, tls.for_http() if tls else None, receivers)
             await stack.enter_async_context(site.serving())
         await stack.enter_async_context(_alerting(node, settings, receivers))
+        stack.callback(asyncio.create_task(collector.pace(node.in_memory)).cancel)
         await server.start()
         stack.push_async_callback(server.stop)
         log.info("serving", listen=str(settings.listen), store=store.name, clock=settings.clock or "ntp")

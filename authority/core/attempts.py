@@ -1,6 +1,5 @@
 """One lease on a run: how it begins, each way in which it can end, and what follows."""
 
-from authority.clock.gate import Now
 from authority.clock.units import Mono
 from authority.core import limits, runs
 from authority.core.batch import Batch, slot_of
@@ -20,28 +19,19 @@ def begin(batch: Batch, run: Run, session: Session) -> None:
     # Counted before it runs, so that a run which kills its worker still comes to an end.
     run.attempt += not run.resumes
     run.resumes, run.wake_at = False, None
-    run.retry = run.definition.policy.retry or Retry.of(session.handlers[run.definition.action].retry) or Retry()
-    claim = types.Claim(
-        attempt=run.attempt,
-        worker=session.worker,
-        token=batch.token,
-        authority_version=state.head.term,
-        clock=evidence(batch.now),
-        lease_ttl_us=session.ttl_us,
-    )
+    run.retry = run.definition.policy.retry or session.retries[run.definition.action]
+    claim = types.Claim()
+    claim.attempt, claim.worker, claim.lease_ttl_us = run.attempt, session.worker, session.ttl_us
+    claim.token, claim.authority_version = batch.token, state.head.term
+    clock = claim.clock
+    clock.earliest_us, clock.latest_us = int(bound.earliest), int(bound.latest)
+    clock.offset_us, clock.source = batch.now.offset_us, batch.now.source
     run.claims = (*run.claims, claim)[-limits.CLAIMS_KEPT :]
     if run.key_held_since is None:
         run.key_held_since = bound.earliest
         state.queues.holders[run.fence_key] = run
     hold(state, run, batch.now.mono)
     runs.save(batch, run)
-
-
-def evidence(now: Now) -> types.ClockEvidence:
-    earliest, latest = now.need_trust()
-    return types.ClockEvidence(
-        earliest_us=int(earliest), latest_us=int(latest), offset_us=now.offset_us, source=now.source
-    )
 
 
 def hold(state: State, run: Run, now: Mono) -> None:

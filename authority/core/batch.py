@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, MutableSequence
+from functools import lru_cache
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError
@@ -10,7 +11,7 @@ from authority.clock.gate import Now
 from authority.core import keys, records, values
 from authority.core.catalog import EVERYTHING, term
 from authority.core.keys import Kind
-from authority.core.model import Run, Schedule, Session, Task
+from authority.core.model import Run, Schedule, Session, Stowed, Task
 from authority.core.state import State, label_terms, run_terms
 from authority.store.wire import records_pb2 as stored
 from worker_sdk.errors import ClockfenceError, Conflict, NotFound
@@ -51,6 +52,10 @@ class Batch:
         self.frames: defaultdict[Session, work.AuthorityFrame] = defaultdict(work.AuthorityFrame)
         self.signals: list[tuple[Kind, str]] = []  # Runs that came to rest, and leases that were granted.
         self.events: list[tuple[str, dict[str, object]]] = []
+        self.admitted: dict[str, tuple[bytes, Stowed]] = {}  # Out of stowage, as far as memory knows.
+        self.touched: dict[str, bool] = {}  # Schedules that might now be stowed, and whether each is new.
+        self.reindexed: set[bytes] = set()
+        self.owed_writes = 0
         self._writes: dict[bytes, bytes | None] = {}
         self._postings: dict[tuple[Kind, str], dict[str, None]] = {}
         self._filing = stored.Filing(sequence=token)
@@ -59,8 +64,9 @@ class Batch:
     @property
     def fullness(self) -> float:
         """Begin no decision at 1 or above."""
-        writes = len(self._writes) + len(self._postings)
-        return max(writes / _FULL_WRITES, (self._bytes + self.put_bytes) / _FULL_BYTES)
+        by_count = (len(self._writes) + len(self._postings) + self.owed_writes) / _FULL_WRITES
+        by_size = (self._bytes + self.put_bytes) / _FULL_BYTES
+        return by_count if by_count > by_size else by_size
 
     def log(self, event: str, **fields: object) -> None:
         self.state.tally.counts[event] += 1
@@ -73,6 +79,14 @@ class Batch:
         self._writes[key] = value
         self._bytes += _OVERHEAD_BYTES + len(key)
         self.put_bytes += len(value or b"")
+
+    def has_written(self, key: bytes) -> bool:
+        return key in self._writes
+
+    def unwrite(self, key: bytes) -> None:
+        if key in self._writes:
+            self._bytes -= _OVERHEAD_BYTES + len(key)
+            self.put_bytes -= len(self._writes.pop(key) or b"")
 
     def stage(self, reference: str, key: bytes, chunk: bytes) -> None:
         self._use(keys.ITSELF, reference)
@@ -109,15 +123,38 @@ class Batch:
         except UNREADABLE as error:
             raise Conflict(f"the stored record {key.decode()!r} cannot be read: {error}") from None
 
+    def admit(self, id: str, *also: bytes) -> None:
+        """If a schedule with this id is stowed, bring it into memory. `stowing.settle` sees to the store."""
+        state, key = self.state, keys.stowed(id)
+        if not state.head.stowed or id in state.schedules.by_id or id in self.admitted:
+            return
+        self.need(key, *also)
+        if (found := self.recall(key, lambda data: (data, records.decode_stowed(data)))) is None:
+            return
+        schedule, work, _ = found[1]
+        self.admitted[id] = found
+        self.owed_writes += 10 + 2 * len(schedule.definition.labels) + len(found[0]) // 200
+        state.count_stowed(found[1], -1)
+        if isinstance(work, Run):
+            state.list_run(work)
+        else:
+            state.tasks[id] = work
+        state.list_schedule(schedule)
+
     def find_run(self, id: str) -> Run | None:
-        return self.state.runs.by_id.get(id) or self.recall(keys.done(Kind.RUN, id), records.decode_run)
+        return self._find(Kind.RUN, id, self.state.runs.by_id, records.decode_run)
 
     def find_schedule(self, id: str) -> Schedule | None:
-        live = self.state.schedules.by_id.get(id)
-        return live or self.recall(keys.done(Kind.SCHEDULE, id), records.decode_schedule)
+        return self._find(Kind.SCHEDULE, id, self.state.schedules.by_id, records.decode_schedule)
 
     def find_task(self, id: str) -> Task | None:
-        return self.state.tasks.get(id) or self.recall(keys.done(Kind.TASK, id), records.decode_task)
+        return self._find(Kind.TASK, id, self.state.tasks, records.decode_task)
+
+    def _find(self, kind: Kind, id: str, live: dict[str, T], decode: Callable[[bytes], T]) -> T | None:
+        if id in live:
+            return live[id]
+        self.admit(id, key := keys.done(kind, id))
+        return live.get(id) or self.recall(key, decode)
 
     def find_step(self, run: Run, slot: str) -> types.Step | None:
         if (step := self.state.open_steps.get(run.id, {}).get(slot)) is not None:
@@ -169,6 +206,7 @@ class Batch:
             self._move(Kind.SCHEDULE, schedule.id, record, done=True, moved=was_open)
         else:
             self.state.list_schedule(schedule)
+            self.touched.setdefault(schedule.id, False)
             self._move(Kind.SCHEDULE, schedule.id, record, done=False, moved=bool(was_filed))
 
     def save_task(self, task: Task) -> None:
@@ -180,6 +218,7 @@ class Batch:
             self._file(self._filing.tasks, task.id, len(record))
         else:
             self.state.tasks[task.id] = task
+            self.touched.setdefault(task.id, False)
         self._move(Kind.TASK, task.id, record, done=done, moved=was_open == done)
 
     def save_step(self, run: Run, step: types.Step, call_id: str = "") -> None:
@@ -216,7 +255,7 @@ class Batch:
     def _use(self, user: str, *texts: str) -> int:
         """Note the large values that a record names, for the sweep. Returns their size."""
         size_bytes = 0
-        for reference in filter(values.is_reference, texts):
+        for reference in filter(values.is_reference, texts) if any(texts) else ():
             self.state.touched[reference] = self.now.mono
             self.write(keys.use(values.name(reference), user), reference.encode())
             size_bytes += values.staged_bytes(reference)
@@ -228,12 +267,18 @@ class Batch:
         self._bytes += len(id.encode()) + 3
 
     def _post(self, kind: Kind, id: str, action: str, state: str, terms: Iterable[str]) -> None:
-        for name in (EVERYTHING, term("action", action), term("state", state), *terms):
-            if (kind, name) not in self._postings:
-                self._postings[kind, name] = {}
+        id_bytes = len(id.encode()) + 3
+        for name in (*_usual_terms(action, state), *terms):
+            if (ids := self._postings.get((kind, name))) is None:
+                ids = self._postings[kind, name] = {}
                 self._bytes += _OVERHEAD_BYTES + 128
-            self._postings[kind, name][id] = None
-            self._bytes += len(id.encode()) + 3
+            ids[id] = None
+            self._bytes += id_bytes
+
+
+@lru_cache(maxsize=4096)
+def _usual_terms(action: str, state: str) -> tuple[str, ...]:
+    return EVERYTHING, term("action", action), term("state", state)
 
 
 def slot_of(kind: int, name: str) -> str:

@@ -91,7 +91,7 @@ def trigger(batch: Batch, request: api.TriggerScheduleRequest) -> Run:
     """One extra run now; or, for a one-time schedule, its run now instead of later."""
     schedule = batch.schedule(request.id)
     definition = schedule.definition
-    run_id = schedule.run_id or f"{definition.task_id}:trigger-{minted(request.call_id)[:12]}"
+    run_id = schedule.run_id or f"{definition.task_id}:trigger-{minted(request.call_id)[-12:]}"
     run = batch.find_run(run_id)
     if run is not None and request.call_id in run.calls:
         return run

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from authority.clock.units import MILLISECOND_US, Utc
-from authority.core import control, cursors, keys, limits, runs, tasks
+from authority.core import control, cursors, keys, limits, runs, stowing, tasks
 from authority.core.batch import Batch
 from authority.core.definition import Definition, moment, timetable
 from authority.core.intake import Creation
@@ -60,7 +60,11 @@ def create(batch: Batch, wanted: Creation) -> Created:
     if not wanted.dry_run:
         schedule.accepted = batch.state.next_accepted()
         schedule.remember(wanted.call_id)
+        state = batch.state
+        is_new = not (old or state.set_aside or schedule.id in state.runs.by_id or schedule.id in state.tasks)
         change(schedule)
+        # Unless this batch has taken away an earlier record of that id, the store has never had a live one.
+        batch.touched[schedule.id] = is_new and not batch.has_written(keys.done(_work_kind(definition), schedule.id))
         batch.count("schedule_created")
     return Created(schedule, changed=True, created=old is None)
 
@@ -68,14 +72,28 @@ def create(batch: Batch, wanted: Creation) -> Created:
 def _existing(batch: Batch, wanted: Creation) -> Schedule | None:
     definition, schedules = wanted.definition, batch.state.schedules
     if definition.schedule_id not in schedules.by_id:
-        # Ask for both at once: one round trip to the store serves a whole batch of new schedules.
-        work = Kind.TASK if definition.recurs else Kind.RUN
-        batch.need(keys.done(Kind.SCHEDULE, definition.schedule_id), keys.done(work, definition.task_id))
+        # Ask for all at once: one round trip to the store serves a whole batch of new schedules.
+        needed = [
+            keys.done(Kind.SCHEDULE, definition.schedule_id),
+            keys.done(_work_kind(definition), definition.task_id),
+        ]
+        if batch.state.head.stowed:
+            needed += [
+                keys.stowed(definition.schedule_id),
+                *([stowing.alike_key(definition)] if wanted.idempotent else []),
+            ]
+        batch.need(*needed)
+    batch.admit(definition.task_id)
     found = batch.find_schedule(definition.schedule_id)
     if found is not None or not wanted.idempotent:
         return found
     alike = (schedules.by_id[id] for _, id in schedules.walk([work_term(definition)]))
-    return next((schedule for schedule in alike if schedule.definition.work == definition.work), None)
+    in_memory = next((schedule for schedule in alike if schedule.definition.work == definition.work), None)
+    return in_memory or stowing.find_alike(batch, definition)
+
+
+def _work_kind(definition: Definition) -> Kind:
+    return Kind.TASK if definition.recurs else Kind.RUN
 
 
 def _check_not_set_aside(batch: Batch, definition: Definition, replace: bool) -> None:

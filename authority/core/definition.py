@@ -13,6 +13,7 @@ from worker_sdk import codes
 from worker_sdk.enums import Missed, OnUncertain, Overlap, ScheduleType
 from worker_sdk.wire import types_pb2 as types
 
+_RECURRING = (ScheduleType.CRON, ScheduleType.INTERVAL)
 _TIMING_FIELDS = ("delay_us", "at", "cron", "interval_us", "zone", "start_at", "end_at")
 
 
@@ -38,11 +39,7 @@ class Policy(NamedTuple):
     overlap: Overlap
     on_uncertain: OnUncertain
     retry: Retry | None
-
-    @property
-    def window_us(self) -> int | None:
-        """How long after it is due a run may still start."""
-        return min((us for us in (self.expires_in_us, self.start_within_us) if us is not None), default=None)
+    window_us: int | None  # How long after it is due a run may still start: the shorter of the first two.
 
 
 @lru_cache(maxsize=1024)
@@ -58,6 +55,7 @@ def _policy(encoded: bytes) -> Policy:
         codes.OVERLAP.member(message.overlap),
         codes.ON_UNCERTAIN.member(message.on_uncertain),
         Retry.of(message.retry),
+        min(filter(None, (message.expires_in_us, message.start_within_us)), default=None),
     )
 
 
@@ -72,6 +70,8 @@ class Definition(NamedTuple):
     labels: tuple[tuple[str, str], ...]
     applied_from: str
     type: ScheduleType
+    recurs: bool
+    shared_fence_key: str | None  # The fence key that its runs have in common, if they do.
     policy: Policy
     payload_digest: bytes
     payload_reference: str  # Empty unless the payload is staged.
@@ -79,16 +79,20 @@ class Definition(NamedTuple):
 
     @classmethod
     def pin(cls, message: types.Definition, payload_digest: bytes, schedule_id: str, version: int) -> "Definition":
+        task_id, kind = message.task_id or schedule_id, codes.schedule_type(message)
+        recurs, policy = kind in _RECURRING, _policy(message.policy.SerializeToString())
         return cls(
             schedule_id,
             version,
-            message.task_id or schedule_id,
+            task_id,
             sys.intern(message.action),
             message.key,
             tuple(sorted(message.labels.items())) if message.labels else (),
             message.applied_from,
-            codes.schedule_type(message),
-            _policy(message.policy.SerializeToString()),
+            kind,
+            recurs,
+            message.key or (task_id if recurs and policy.overlap is not Overlap.ALLOW else None),
+            policy,
             payload_digest,
             message.payload_json if values.is_reference(message.payload_json) else "",
             message.SerializeToString(deterministic=True),
@@ -109,15 +113,6 @@ class Definition(NamedTuple):
         return 300 + 2 * len(self.encoded) + values.staged_bytes(self.payload_reference)
 
     @property
-    def recurs(self) -> bool:
-        return self.type in (ScheduleType.CRON, ScheduleType.INTERVAL)
-
-    @property
-    def shared_fence_key(self) -> str | None:
-        """The fence key that its runs have in common, if they do."""
-        return self.key or (self.task_id if self.recurs and self.policy.overlap is not Overlap.ALLOW else None)
-
-    @property
     def work(self) -> tuple[object, ...]:
         """Equal for schedules that `idempotent` takes to be one."""
         recurrence = None
@@ -135,6 +130,7 @@ class Definition(NamedTuple):
         pairs["payload"] = (self.payload_digest, other.payload_digest)
         pairs |= {name: (getattr(self, name), getattr(other, name)) for name in ("action", "task_id", "key", "labels")}
         pairs |= zip(Policy._fields, zip(self.policy, other.policy, strict=True), strict=True)
+        del pairs["window_us"]
         return [name.removesuffix("_us") for name, (a, b) in pairs.items() if a != b]
 
     def disagreements(self, other: "Definition") -> list[str]:

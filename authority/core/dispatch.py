@@ -84,23 +84,21 @@ def _passes(batch: Batch, run: Run) -> bool:
 
 
 def _deliver(batch: Batch, run: Run, session: Session) -> None:
-    # The worker counts from when it sent its heartbeat, which was at least this long ago.
-    since_us = batch.now.mono - session.heard_at
-    counted_from = batch.now.need_trust().latest - (since_us - drift_us(since_us))
-    start_by, expires_at = run.start_by if run.is_first_start else None, run.expires_at
-    delivery = batch.frames[session].deliveries.add(
-        heartbeat=session.heartbeat,
-        start_for_us=None if start_by is None else start_by - counted_from,
-        fresh_for_us=None if expires_at is None else expires_at - counted_from,
-        schedule_id=run.definition.schedule_id,
-        scheduled_at_us=int(run.scheduled_at),
-        expires_at_us=records.optional_us(expires_at),
-        span=records.span_message(run.span),
-        attempt=run.attempt,
-        fence_key=run.fence_key,
-        authority_version=batch.state.head.term,
-        has_steps=run.steps > 0,
-    )
-    delivery.lease.run_id, delivery.lease.token = run.id, run.token
-    delivery.definition.MergeFromString(run.definition.encoded)
+    delivery, definition = batch.frames[session].deliveries.add(), run.definition
+    lease = delivery.lease
+    lease.run_id, lease.token, delivery.attempt = run.id, batch.token, run.attempt
+    delivery.heartbeat, delivery.authority_version = session.heartbeat, batch.state.head.term
+    delivery.schedule_id, delivery.fence_key = definition.schedule_id, run.fence_key
+    delivery.scheduled_at_us, delivery.has_steps = int(run.scheduled_at), run.steps > 0
+    delivery.definition.MergeFromString(definition.encoded)
+    if run.span:
+        records.describe_span(run.span, delivery.span)
+    if definition.policy.window_us is not None:
+        # The worker counts from when it sent its heartbeat, which was at least this long ago.
+        since_us = batch.now.mono - session.heard_at
+        counted_from = batch.now.need_trust().latest - (since_us - drift_us(since_us))
+        if run.is_first_start and (start_by := run.start_by) is not None:
+            delivery.start_for_us = start_by - counted_from
+        if (expires_at := run.expires_at) is not None:
+            delivery.expires_at_us, delivery.fresh_for_us = int(expires_at), expires_at - counted_from
     batch.count("run_dispatched")

@@ -21,7 +21,7 @@ def explain(batch: Batch, id: str) -> api.ExplainResponse:
     if run is not None and run.pruned:
         return api.ExplainResponse(why=f"It ended {run.state}, and its record has been pruned.")
     answer = api.ExplainResponse(
-        schedule=views.schedule_message(schedule, state) if schedule and not schedule.pruned else None
+        schedule=views.schedule_message(schedule, state.next_at(schedule)) if schedule and not schedule.pruned else None
     )
     if run is not None:
         answer.run.CopyFrom(views.run_message(run, batch.now))

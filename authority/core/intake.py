@@ -14,6 +14,7 @@ from worker_sdk.errors import InvalidRequest
 from worker_sdk.wire import authority_pb2 as api
 from worker_sdk.wire import types_pb2 as types
 
+_PLACED = re.compile(r"[0-9a-f]{6}\.")
 _BOUNDARY_SUFFIX = re.compile(r"(:|\.\.)\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z$")
 
 
@@ -28,8 +29,9 @@ class Creation(NamedTuple):
 
 
 def minted(call_id: str) -> str:
-    """An id that is the same for every retry of a call."""
-    return blake2b(call_id.encode(), digest_size=10).hexdigest()
+    """An id that is the same for every retry of a call. It keeps the call id's place in order, if that has one."""
+    place = call_id[:6] if _PLACED.match(call_id) else ""
+    return place + blake2b(call_id.encode(), digest_size=10).hexdigest()
 
 
 def accept(item: api.CreateSchedule) -> Creation:

@@ -4,6 +4,8 @@ open/KIND/ID          work that is not over; a new leader loads all of it
 done/KIND/ID          work that is over; read when asked for
 done/step/RUN\\0NAME   (open/step/... while it is an intent or a wait)
 filed/KIND/TERM/SEQ   the ids that one batch finished under one search term, newest batch first
+later/ID              a stowed schedule, with its run or cursor; it is in neither of those
+soon/TERM/TIME/ID     a stowed schedule under one search term, soonest first
 history/SEQ           all that one batch finished, oldest batch first, for pruning
 buried/UNTIL/...      tombstones, by when they may go
 value/DIGEST/N        a chunk of a large JSON value
@@ -11,6 +13,7 @@ uses/DIGEST/KIND/ID   a record that has named that value (uses/DIGEST/~ stands f
 """
 
 from enum import StrEnum
+from functools import lru_cache
 from hashlib import blake2b
 
 from authority.clock.units import Utc
@@ -31,11 +34,11 @@ class Kind(StrEnum):
 
 
 def opened(kind: Kind, id: str) -> bytes:
-    return f"open/{kind}/{id}".encode()
+    return ("open/" + kind + "/" + id).encode()
 
 
 def done(kind: Kind, id: str) -> bytes:
-    return f"done/{kind}/{id}".encode()
+    return ("done/" + kind + "/" + id).encode()
 
 
 def step_id(run_id: str, slot: str) -> str:
@@ -43,7 +46,7 @@ def step_id(run_id: str, slot: str) -> str:
 
 
 def postings(kind: Kind, term: str) -> bytes:
-    return f"filed/{kind}/{blake2b(term.encode(), digest_size=8).hexdigest()}/".encode()
+    return f"filed/{kind}/{_digest(term)}/".encode()
 
 
 def posting(kind: Kind, term: str, sequence: int) -> bytes:
@@ -53,6 +56,23 @@ def posting(kind: Kind, term: str, sequence: int) -> bytes:
 
 def posting_sequence(key: bytes) -> int:
     return _LAST_SEQUENCE - int(key[-16:], 16)
+
+
+def stowed(id: str) -> bytes:
+    return ("later/" + id).encode()
+
+
+def index(term: str) -> bytes:
+    return f"soon/{_digest(term)}/".encode()
+
+
+def indexed(term: str, at_us: int, id: str) -> bytes:
+    return index(term) + f"{min(max(at_us, 0), _LAST_SEQUENCE):016x}/{id}".encode(errors="replace")
+
+
+def index_position(key: bytes) -> tuple[int, str]:
+    _, _, at, id = key.decode().split("/", 3)
+    return int(at, 16), id
 
 
 def steps_of(run_id: str) -> bytes:
@@ -79,3 +99,8 @@ def use(digest: str, user: str) -> bytes:
 def end_of(prefix: bytes) -> bytes:
     """Above every key with this prefix: UTF-8 has no such byte."""
     return prefix + b"\xff"
+
+
+@lru_cache(maxsize=1024)
+def _digest(term: str) -> str:
+    return blake2b(term.encode(), digest_size=8).hexdigest()

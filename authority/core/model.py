@@ -175,6 +175,14 @@ class Run(Called):
         return None if us is None else self.not_before + us
 
 
+class Stowed(NamedTuple):
+    """A schedule with its run or cursor, which all have one id; and when it is next due."""
+
+    schedule: Schedule
+    work: Run | Task
+    at: Utc
+
+
 @dataclass(slots=True, eq=False)
 class Session:
     """One stream from one worker."""
@@ -182,6 +190,7 @@ class Session:
     worker: str
     ttl_us: int
     handlers: dict[str, work.Handler]
+    retries: dict[str, Retry]  # By action, for schedules that set none.
     heard_at: Mono  # When its latest heartbeat arrived.
     heartbeat: int = 0
     slots: int = 0

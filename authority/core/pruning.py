@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from authority.clock.units import Mono, Utc
-from authority.core import keys, records, values
+from authority.core import keys, records, stowing, values
 from authority.core.batch import Batch, BatchFull
 from authority.core.keys import Kind
 from authority.core.model import Run, Schedule, Task
@@ -42,7 +42,7 @@ def date(batch: Batch, filing: stored.Filing) -> None:
 def prune(batch: Batch, filing: stored.Filing, *, puts: bool = True) -> None:
     runs, schedules, tasks = _filed(batch, filing)
     owed = {run.definition.task_id for run in runs if _leaves_a_gap(run)} - batch.state.tasks.keys()
-    batch.need(*(keys.done(Kind.TASK, id) for id in owed if puts))
+    batch.need(*(key for id in sorted(owed) if puts for key in (keys.done(Kind.TASK, id), keys.stowed(id))))
     graves: dict[Utc, stored.Filing] = {}
 
     def grave(encoded_definition: bytes) -> stored.Filing | None:
@@ -116,6 +116,7 @@ def _leaves_a_gap(run: Run) -> bool:
 def _forget(batch: Batch, run: Run) -> None:
     """Without its record, a backfill could not tell that this boundary ran."""
     id = run.definition.task_id
+    stowing.bring_back(batch, id)
     if task := batch.state.tasks.get(id) or _read(batch, Kind.TASK, id, records.decode_task):
         first = run.span.first if run.span else run.scheduled_at
         before = task.forgotten or Span(first, run.scheduled_at, 0)

@@ -3,7 +3,7 @@
 A page examines a fixed number of entries, so its cost does not grow with the namespace.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
@@ -63,6 +63,12 @@ class Query:
         choices = [(catalog.count(tag), [tag]) for tag in (*self._tags(), *applied)]
         choices.append((sum(catalog.shelves[shelf] for shelf in shelves), [shelve(*s)[1] for s in shelves]))
         return min(choices)[1]
+
+    def stowed_terms(self, types: Iterable[str]) -> list[str]:
+        """Between them, they list every stowed schedule of those types that could match."""
+        narrow = [term("applied", self.applied_from)] if self.applied_from else self._tags()[:1]
+        narrow = narrow or ([term("action", self.action)] if self.action else [])
+        return narrow or [term("type", one) for one in types if self.type in ("", one)]
 
     def history_term(self) -> str:
         """History keeps no counts, so this is the term that is most often the rarest."""

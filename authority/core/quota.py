@@ -22,6 +22,8 @@ class Quota:
     pending: int = 2_000_000
     pending_bytes: int = 1024 * MIB
     set_store_bytes: int = 0  # Overrides what the store says of its quota.
+    resident: int = 5000  # Past this many schedules in memory, those that are not due soon are stowed.
+    horizon_us: int = 60 * SECOND_US  # They come back this long before they are due.
     store_bytes: int = 0  # Zero if unknown.
     used_bytes: int = 0
 

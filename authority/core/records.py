@@ -2,7 +2,7 @@
 
 from authority.clock.units import Utc
 from authority.core.definition import Definition, Retry, timetable
-from authority.core.model import Drop, Run, Schedule, Task
+from authority.core.model import Drop, Run, Schedule, Stowed, Task
 from authority.store.wire import records_pb2 as stored
 from authority.timetable.boundaries import Span
 from worker_sdk import codes
@@ -16,55 +16,58 @@ def optional_us(at: Utc | None) -> int | None:
     return None if at is None else int(at)
 
 
-def span_message(span: Span | None) -> types.Span | None:
-    return span and types.Span(first_us=int(span.first), last_us=int(span.last), count=span.size)
+def describe_span(span: Span, message: types.Span) -> None:
+    message.first_us, message.last_us, message.count = int(span.first), int(span.last), span.size
 
 
 def _span(message: types.Span) -> Span | None:
     return Span(Utc(message.first_us), Utc(message.last_us), message.count) if message.count else None
 
 
-def progress(run: Run) -> types.Run:
+# Records are filled in field by field: passing messages to a constructor copies them, at several times the cost.
+
+
+def describe_progress(run: Run, message: types.Run) -> None:
     """The part of a run that is both stored and shown."""
-    return types.Run(
-        id=run.id,
-        scheduled_at_us=int(run.scheduled_at),
-        not_before_us=int(run.not_before),
-        span=span_message(run.span),
-        tz_version=run.tz_version,
-        state=codes.RUN_STATES.number(run.state),
-        attempt=run.attempt,
-        claims=run.claims,
-        result_json=run.result_json,
-        error=run.error,
-        finished_at_us=optional_us(run.finished_at),
-        wake_at_us=optional_us(run.wake_at),
-    )
+    message.id, message.tz_version, message.attempt = run.id, run.tz_version, run.attempt
+    message.scheduled_at_us, message.not_before_us = int(run.scheduled_at), int(run.not_before)
+    message.state = codes.RUN_STATES.number(run.state)
+    for claim in run.claims:
+        message.claims.append(claim)
+    if run.span:
+        describe_span(run.span, message.span)
+    if run.result_json or run.error:
+        message.result_json, message.error = run.result_json, run.error
+    if run.finished_at is not None:
+        message.finished_at_us = int(run.finished_at)
+    if run.wake_at is not None:
+        message.wake_at_us = int(run.wake_at)
 
 
 def encode_run(run: Run) -> bytes:
-    return stored.Run(
-        pinned=_pinned(run.definition),
-        run=progress(run),
-        accepted=run.accepted,
-        retry=run.retry and types.Retry(**run.retry._asdict()),
-        attempts_forgiven=run.attempts_forgiven,
-        resumes=run.resumes,
-        cancelled=run.cancelled,
-        revoked=run.revoked,
-        key_held_since_us=optional_us(run.key_held_since),
-        backoff_us=run.backoff_us,
-        waits=run.waits,
-        steps=run.steps,
-        shared_with=run.shared_with,
-        calls=run.calls,
-        filed=run.filed,
-        pruned=run.pruned,
-        step_bytes=run.step_bytes,
-        # The next leader cannot tell how long ago it was enqueued. The date that it has errs early,
-        # which keeps its expiry safe, so that date stands unless there is none.
-        undated=run.undated and not run.scheduled_at,
-    ).SerializeToString()
+    record = stored.Run()
+    _pin(run.definition, record.pinned)
+    describe_progress(run, record.run)
+    record.accepted, record.filed = run.accepted, run.filed
+    if run.retry:
+        retry = record.retry
+        retry.max_attempts, retry.base_delay_us, retry.max_delay_us = run.retry
+    if run.key_held_since is not None:
+        record.key_held_since_us = int(run.key_held_since)
+    if run.backoff_us is not None:
+        record.backoff_us = run.backoff_us
+    if run.steps:
+        record.steps, record.step_bytes = run.steps, run.step_bytes
+    if run.attempts_forgiven or run.resumes or run.cancelled or run.revoked or run.pruned:
+        record.attempts_forgiven, record.resumes = run.attempts_forgiven, run.resumes
+        record.cancelled, record.revoked, record.pruned = run.cancelled, run.revoked, run.pruned
+    if run.waits or run.shared_with or run.calls:
+        record.MergeFrom(stored.Run(waits=run.waits, shared_with=run.shared_with, calls=run.calls))
+    # The next leader cannot tell how long ago it was enqueued. The date that it has errs early,
+    # which keeps its expiry safe, so that date stands unless there is none.
+    if run.undated and not run.scheduled_at:
+        record.undated = True
+    return record.SerializeToString()
 
 
 def decode_run(data: bytes) -> Run:
@@ -106,15 +109,12 @@ def decode_run(data: bytes) -> Run:
 
 
 def encode_schedule(schedule: Schedule) -> bytes:
-    return stored.Schedule(
-        pinned=_pinned(schedule.definition),
-        state=codes.SCHEDULE_STATES.number(schedule.state),
-        run_id=schedule.run_id,
-        accepted=schedule.accepted,
-        calls=schedule.calls,
-        filed=schedule.filed,
-        pruned=schedule.pruned,
-    ).SerializeToString()
+    record = stored.Schedule()
+    _pin(schedule.definition, record.pinned)
+    record.state, record.run_id = codes.SCHEDULE_STATES.number(schedule.state), schedule.run_id
+    record.accepted, record.filed, record.pruned = schedule.accepted, schedule.filed, schedule.pruned
+    record.calls.extend(schedule.calls)
+    return record.SerializeToString()
 
 
 def decode_schedule(data: bytes) -> Schedule:
@@ -125,15 +125,14 @@ def decode_schedule(data: bytes) -> Schedule:
 
 
 def encode_task(task: Task) -> bytes:
-    return stored.Task(
-        id=task.id,
-        cursor_us=int(task.cursor),
-        anchor_us=int(task.anchor),
-        drops=[stored.Drop(after_us=int(after), until_us=int(until), why=why) for after, until, why in task.drops],
-        definition=task.timing,
-        filed=task.filed,
-        forgotten=span_message(task.forgotten),
-    ).SerializeToString()
+    record = stored.Task()
+    record.id, record.definition, record.filed = task.id, task.timing, task.filed
+    record.cursor_us, record.anchor_us = int(task.cursor), int(task.anchor)
+    for after, until, why in task.drops:
+        record.drops.add(after_us=int(after), until_us=int(until), why=why)
+    if task.forgotten:
+        describe_span(task.forgotten, record.forgotten)
+    return record.SerializeToString()
 
 
 def decode_task(data: bytes) -> Task:
@@ -151,13 +150,30 @@ def decode_task(data: bytes) -> Task:
     )
 
 
-def _pinned(definition: Definition) -> stored.PinnedDefinition:
-    return stored.PinnedDefinition(
-        schedule_id=definition.schedule_id,
-        version=definition.version,
-        definition=definition.encoded,
-        payload_digest=definition.payload_digest,
-    )
+def decode_stowed(data: bytes) -> Stowed:
+    record = stored.Stowed.FromString(data)
+    schedule = decode_schedule(record.schedule)
+    if not record.run:
+        task = decode_task(record.task)
+        task.schedules, task.next = (schedule,), task.timetable.next(task.cursor)
+        return Stowed(schedule, task, Utc(record.at_us))
+    run = decode_run(record.run)
+    schedule.definition = run.definition  # One copy in memory.
+    return Stowed(schedule, run, Utc(record.at_us))
+
+
+def encode_stowed(stowed: Stowed) -> bytes:
+    record = stored.Stowed(schedule=encode_schedule(stowed.schedule), at_us=int(stowed.at))
+    if isinstance(stowed.work, Run):
+        record.run = encode_run(stowed.work)
+    else:
+        record.task = encode_task(stowed.work)
+    return record.SerializeToString()
+
+
+def _pin(definition: Definition, pinned: stored.PinnedDefinition) -> None:
+    pinned.schedule_id, pinned.version = definition.schedule_id, definition.version
+    pinned.definition, pinned.payload_digest = definition.encoded, definition.payload_digest
 
 
 def _definition(pinned: stored.PinnedDefinition) -> Definition:

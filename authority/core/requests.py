@@ -47,7 +47,9 @@ class Checked:
                 raise InvalidRequest("the request is empty, or of an unknown kind")
 
     def _take_result(self, holder: work.ReportEffect | work.RecordStep | work.Finish, what: str) -> None:
-        text, holder.result_json = holder.result_json, ""
+        if not (text := holder.result_json):
+            return
+        holder.result_json = ""
         values.check(text, what)
         holder.result_json, self.staged = values.split(text)
 
@@ -60,8 +62,11 @@ def answer(batch: Batch, session: Session, checked: Checked) -> None:
             reply = _decide(batch, session, request, checked.input_digest)
         except ClockfenceError as refusal:
             error = refusal
-    sent = batch.frames[session].replies.add(id=request.id, error=error and codes.encode_error(error))
-    if reply is not None:
+    sent = batch.frames[session].replies.add()
+    sent.id = request.id
+    if error is not None:
+        sent.error.CopyFrom(codes.encode_error(error))
+    elif reply is not None:
         sent.MergeFrom(reply)
 
 

@@ -13,6 +13,8 @@ from authority.timetable.zones import TZ_VERSION
 from worker_sdk.enums import Overlap, RunState, ScheduleState
 from worker_sdk.wire import types_pb2 as types
 
+_TIMED = (RunState.READY, RunState.WAITING)
+
 
 def new(batch: Batch, id: str, definition: Definition, at: Utc | None) -> Run:
     """A run that is due at a time, or else at once. It is not saved yet."""
@@ -38,16 +40,17 @@ def arm(batch: Batch, run: Run) -> None:
     state = batch.state
     state.queues.leave(run)
     state.timers.discard(run)
-    if run.state not in (RunState.READY, RunState.WAITING):
+    if run.state not in _TIMED:
         state.undated.pop(run, None)
-    elif run.undated or run.backoff_us is not None or _undated_waits(state, run):
+    elif run.undated or run.backoff_us is not None or (run.waits and _undated_waits(state, run)):
         state.undated.setdefault(run, batch.now.mono)
     else:
         state.undated.pop(run, None)
         dormant = is_paused(state, run) or (run.state is RunState.WAITING and run.wake_at is None)
-        times = [at for at in (None if dormant else run.due_at, run.deadline) if at is not None]
-        if times:
-            state.timers.put(run, min(times))
+        if (deadline := run.deadline) is not None:
+            state.timers.put(run, deadline if dormant else min(run.due_at, deadline))
+        elif not dormant:
+            state.timers.put(run, run.due_at)
 
 
 def is_paused(state: State, run: Run) -> bool:
@@ -161,8 +164,10 @@ def _release_key(batch: Batch, run: Run) -> None:
     if since is None:
         return
     batch.state.queues.release(run.fence_key)
-    task = batch.state.tasks.get(run.definition.task_id)
-    if task is not None and task.schedules[0].definition.policy.overlap is Overlap.SKIP:
+    if (task := batch.state.tasks.get(run.definition.task_id)) is None:
+        return
+    batch.touched.setdefault(task.id, False)
+    if task.schedules[0].definition.policy.overlap is Overlap.SKIP:
         tasks.drop(batch, task, since, f"it passed during the run {run.id}, and overlap is skip")
 
 

@@ -7,7 +7,7 @@ from authority.clock.units import Mono, Utc
 from authority.core.agenda import Agenda
 from authority.core.catalog import Catalog, term
 from authority.core.definition import Definition
-from authority.core.model import NamedLease, Run, Schedule, Session, Task
+from authority.core.model import NamedLease, Run, Schedule, Session, Stowed, Task
 from authority.core.queues import Queues, Work
 from authority.core.quota import Quota
 from authority.core.tally import Tally
@@ -40,6 +40,7 @@ class State:
     lapses: Agenda[Mono, Run | NamedLease] = field(default_factory=Agenda)
     vacant: dict[NamedLease, None] = field(default_factory=dict)
     rate_opens_at: Utc | None = None
+    stowable: dict[str, None] = field(default_factory=dict)  # Schedules that a batch had no room to stow.
     more: bool = False  # The last batch was too full to dispatch all that it could have.
 
     # Who does it.
@@ -57,7 +58,8 @@ class State:
 
     @property
     def no_room(self) -> str:
-        return self.quota.refusal(max(len(self.schedules.by_id), len(self.runs.by_id)), self.pending_bytes)
+        in_memory = max(len(self.schedules.by_id), len(self.runs.by_id))
+        return self.quota.refusal(in_memory + self.head.stowed, self.pending_bytes + self.head.stowed_bytes)
 
     def check_room(self, refusal: str = "") -> None:
         if refusal := refusal or self.no_room:
@@ -88,6 +90,11 @@ class State:
             self.pending_bytes -= listed.definition.size_bytes
         return self.schedules.remove(id)
 
+    def count_stowed(self, stowed: Stowed, change: int) -> None:
+        self.head.stowed += change
+        self.head.stowed_runs += change * isinstance(stowed.work, Run)
+        self.head.stowed_bytes += change * stowed.schedule.definition.size_bytes
+
     def list_run(self, run: Run) -> None:
         shelf = (run.definition.action, run.state, "")
         self.runs.put(run.id, run, int(run.scheduled_at), shelf, run_terms(run))
@@ -99,11 +106,17 @@ class State:
 
     def owners(self, run: Run) -> list[Schedule]:
         """The live one-time schedules that this is the run of."""
-        schedules = map(self.schedules.by_id.get, (run.definition.schedule_id, *run.shared_with))
-        return [schedule for schedule in schedules if schedule and schedule.run_id == run.id]
+        own = self.schedules.by_id.get(run.definition.schedule_id)
+        owners = [own] if own and own.run_id == run.id else []
+        for id in run.shared_with:
+            if (sharer := self.schedules.by_id.get(id)) and sharer.run_id == run.id:
+                owners.append(sharer)
+        return owners
 
     def doubts(self, run: Run) -> list[types.Step]:
         """Its effects with an intent whose result nobody is about to report."""
+        if run.id not in self.open_steps:
+            return []
         live = run.token if run.lease else None
         return [
             step
@@ -113,7 +126,9 @@ class State:
 
     def is_acting(self, run: Run) -> bool:
         """Does its holder have a permit that it has not reported on?"""
-        steps = self.open_steps.get(run.id, {}).values()
+        if run.id not in self.open_steps:
+            return False
+        steps = self.open_steps[run.id].values()
         return any(intent.token == run.token and not intent.outcome for step in steps for intent in step.intents)
 
 
@@ -122,11 +137,11 @@ def is_open(intent: types.Intent) -> bool:
 
 
 def work_term(definition: Definition) -> str:
-    return term("work", hash(definition.work))
+    return f"work\0{hash(definition.work)}"
 
 
 def label_terms(definition: Definition) -> list[str]:
-    return [term("label", *label) for label in definition.labels]
+    return [term("label", *label) for label in definition.labels] if definition.labels else []
 
 
 def run_terms(run: Run) -> list[str]:
@@ -135,4 +150,4 @@ def run_terms(run: Run) -> list[str]:
     if run.id != definition.schedule_id:
         names = dict.fromkeys((definition.schedule_id, definition.task_id, *run.shared_with))
         return terms + [term("of", name) for name in names if name != run.id]
-    return terms + [term("of", name) for name in run.shared_with]
+    return terms + [term("of", name) for name in run.shared_with] if run.shared_with else terms

@@ -3,13 +3,13 @@
 from itertools import islice
 
 from authority.clock.gate import Now
-from authority.core import attempts, cursors, leases, runs
+from authority.core import attempts, cursors, leases, runs, stowing
 from authority.core.batch import Batch
 from authority.core.dispatch import dispatch
 from authority.core.model import Run
 from authority.core.state import State
 
-_TIMERS_PER_BATCH = 4096  # Waking writes nothing, so fullness alone would not keep a batch short.
+_TIMERS_PER_BATCH = 2048  # Waking writes nothing, so fullness alone would not keep a batch short.
 _SHARE = 0.75  # Of a batch; the rest is kept for dispatch.
 
 
@@ -23,7 +23,9 @@ def tick(batch: Batch, *, lapse: bool = True) -> None:
             leases.check_lapse(batch, held)
     leases.grant_vacant(batch)
     _fire_timers(batch)
+    stowing.settle_left_over(batch)
     dispatch(batch)
+    stowing.settle(batch)
 
     state.more = batch.fullness >= _SHARE or (batch.held and not state.head.held)
 
@@ -55,7 +57,7 @@ def _fire_timers(batch: Batch) -> None:
 
 def waits_us(state: State, now: Now) -> list[int]:
     """How long until each next thing that a tick would do, if nothing is asked meanwhile."""
-    waits = [0] if state.vacant and not state.head.held else []
+    waits = [0] if state.stowable or (state.vacant and not state.head.held) else []
     if lapse := state.lapses.first():
         waits.append(lapse[0] - now.mono)
     if now.trusted is not None:

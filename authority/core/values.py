@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from hashlib import blake2b, sha256
 from typing import NamedTuple, NoReturn
 
@@ -12,6 +13,7 @@ from worker_sdk.values import MAX_NESTING, check_shape, check_size
 _INLINE_BYTES = 2048
 _CHUNK_BYTES = 128 * 1024
 _REFERENCE = "@"  # No JSON text starts with it.
+REFERENCE = re.compile(rb"@[0-9a-f]{64}:")
 
 
 def _number(text: str) -> float:

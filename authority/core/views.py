@@ -1,10 +1,14 @@
 """Runs, schedules and the namespace as a client sees them."""
 
+from collections import Counter
+
 from authority.clock.gate import Now, gate
+from authority.clock.units import Utc
 from authority.core import records
 from authority.core.model import Run, Schedule
 from authority.core.state import State
 from worker_sdk import codes
+from worker_sdk.enums import RunState, ScheduleState
 from worker_sdk.wire import authority_pb2 as api
 from worker_sdk.wire import types_pb2 as types
 
@@ -12,31 +16,30 @@ _SHOWN = 1000
 
 
 def run_message(run: Run, now: Now) -> types.Run:
-    message = records.progress(run)
-    message.MergeFrom(
-        types.Run(
-            schedule_id=run.definition.schedule_id,
-            schedule_version=run.definition.version,
-            expires_at_us=records.optional_us(run.expires_at),
-            start_by_us=records.optional_us(run.start_by),
-            verdict=codes.VERDICTS.number(gate(now, run.not_before, run.deadline)),
-            fence_key=run.fence_key,
-        )
+    message = types.Run(
+        schedule_id=run.definition.schedule_id,
+        schedule_version=run.definition.version,
+        expires_at_us=records.optional_us(run.expires_at),
+        start_by_us=records.optional_us(run.start_by),
+        verdict=codes.VERDICTS.number(gate(now, run.not_before, run.deadline)),
+        fence_key=run.fence_key,
     )
+    records.describe_progress(run, message)
     message.definition.MergeFromString(run.definition.encoded)
     return message
 
 
-def schedule_message(schedule: Schedule, state: State | None) -> types.Schedule:
-    message = types.Schedule(
-        id=schedule.id,
-        version=schedule.definition.version,
-        state=codes.SCHEDULE_STATES.number(schedule.state),
-        run_id=schedule.run_id,
-        next_at_us=records.optional_us(state.next_at(schedule) or None) if state else None,
-    )
-    message.definition.MergeFromString(schedule.definition.encoded)
+def schedule_message(schedule: Schedule, next_at: Utc | None) -> types.Schedule:
+    describe_schedule(schedule, next_at, message := types.Schedule())
     return message
+
+
+def describe_schedule(schedule: Schedule, next_at: Utc | None, message: types.Schedule) -> None:
+    message.id, message.version, message.run_id = schedule.id, schedule.definition.version, schedule.run_id
+    message.state = codes.SCHEDULE_STATES.number(schedule.state)
+    message.definition.MergeFromString(schedule.definition.encoded)
+    if next_at:
+        message.next_at_us = int(next_at)
 
 
 def status(state: State) -> api.Status:
@@ -48,12 +51,12 @@ def status(state: State) -> api.Status:
     ]
     return api.Status(
         workers=workers,
-        schedules=state.schedules.by_state(),
-        runs=state.runs.by_state(),
+        schedules=state.schedules.by_state() + Counter({str(ScheduleState.ACTIVE): state.head.stowed}),
+        runs=state.runs.by_state() + Counter({str(RunState.READY): state.head.stowed_runs}),
         backlog=len(state.queues.places),
         counts=state.tally.counts,
         no_room=state.no_room,
-        pending_bytes=state.pending_bytes,
+        pending_bytes=state.pending_bytes + state.head.stowed_bytes,
         history_bytes=state.head.history_bytes,
         set_aside=[f"{key.decode(errors='replace')}: {why}" for key, why in state.set_aside.items()][:_SHOWN],
     )

@@ -6,6 +6,7 @@ from hashlib import sha256
 from authority.clock.units import Mono
 from authority.core import attempts, limits, rewind
 from authority.core.batch import Batch, BatchFull
+from authority.core.definition import Retry
 from authority.core.intake import check_retry
 from authority.core.model import Session
 from worker_sdk.errors import InvalidRequest
@@ -28,7 +29,8 @@ def session_for(hello: work.Hello, arrived: Mono) -> Session:
     # Records show this id, and nobody can get from it to the secret that claims it.
     worker = f"{hello.name}/{sha256(hello.secret.encode()).hexdigest()[:16]}"
     handlers = {handler.action: handler for handler in hello.handlers}
-    return Session(worker, limits.check_ttl(hello.lease_ttl_us), handlers, arrived)
+    retries = {action: Retry.of(handler.retry) or Retry() for action, handler in handlers.items()}
+    return Session(worker, limits.check_ttl(hello.lease_ttl_us), handlers, retries, arrived)
 
 
 def connect(batch: Batch, session: Session, frame: work.WorkerFrame, arrived: Mono) -> None:

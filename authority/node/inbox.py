@@ -12,15 +12,34 @@ from worker_sdk.errors import ClockfenceError
 Command = Callable[[Batch], Any]
 
 
+class Caller:
+    """Waits for the replies to all of its jobs."""
+
+    def __init__(self) -> None:
+        self._left = 0
+        self._done = asyncio.Event()
+
+    async def wait_for(self, jobs: int) -> None:
+        self._left = jobs
+        if jobs:
+            await self._done.wait()
+
+    def hear(self) -> None:
+        self._left -= 1
+        if not self._left:
+            self._done.set()
+
+
 @dataclass(slots=True)
 class Job:
     command: Command
-    future: asyncio.Future[Any] | None
+    caller: Caller | None
     outcome: Any = None  # The command's result, or its error.
 
     def reply(self) -> None:
-        if self.future is not None and not self.future.done():
-            self.future.set_result(self.outcome)
+        if self.caller is not None:
+            self.caller.hear()
+            self.caller = None
 
 
 class Inbox:
@@ -42,10 +61,13 @@ class Inbox:
     def take(self, most: int) -> list[Job]:
         jobs, self.again = self.again, []
         while len(jobs) < most and (self.workers or self.clients):
-            jobs += [lane.popleft() for lane in (self.workers, self.clients) if lane]
+            for lane in (self.workers, self.clients):
+                if lane:
+                    jobs.append(lane.popleft())
         return jobs
 
     def refuse_all(self, error: ClockfenceError) -> None:
         for job in (*self.take_heartbeats(), *self.take(len(self.again) + len(self.workers) + len(self.clients))):
-            job.outcome = error
-            job.reply()
+            if job.caller is not None:
+                job.outcome = error
+                job.reply()

@@ -1,4 +1,4 @@
-"""Finds what a namespace no longer needs to keep. The core decides what becomes of it."""
+"""Finds in the store what is soon due, and what need no longer be kept. The core decides what becomes of it."""
 
 import asyncio
 import contextlib
@@ -6,17 +6,23 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from itertools import groupby
 
+import structlog
 from google.protobuf.message import DecodeError
 
 from authority.clock.units import SECOND_US
-from authority.core import keys, pruning
+from authority.core import keys, pruning, stowing
 from authority.core.batch import Batch, BatchFull, NotRead
+from authority.core.catalog import term
 from authority.core.state import State
 from authority.node.clock import Clock
 from authority.node.inbox import Command
 from authority.store.contract import Head, Page, Store, StoreError, pages
 from authority.store.wire import records_pb2 as stored
+from authority.timetable import zones
+from worker_sdk.enums import ScheduleType
 from worker_sdk.errors import ClockfenceError
+
+log = structlog.get_logger()
 
 Perform = Callable[[Sequence[Command]], Awaitable[object]]
 
@@ -34,8 +40,30 @@ class Keeper:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
+            group.create_task(_every(_PRUNE_EVERY_S, self.bring_back))
+            group.create_task(_every(_SWEEP_EVERY_S, self.reindex))
             group.create_task(_every(_PRUNE_EVERY_S, self.prune))
             group.create_task(_every(_SWEEP_EVERY_S, self.sweep))
+
+    async def bring_back(self) -> None:
+        now = self._clock.now()
+        soon_us = int(now.bound.latest if now.trusted and now.bound else now.mark) + self._state.quota.horizon_us
+        if self._state.head.stowed:
+            await asyncio.gather(*(self._admit_until(kind, soon_us) for kind in ScheduleType))
+
+    async def reindex(self) -> None:
+        """With new zone rules, a stowed cron schedule may be due sooner than its index says."""
+        if self._state.head.stowed_tz_version != zones.TZ_VERSION:
+            if self._state.head.stowed:
+                await self._admit_until(ScheduleType.CRON, 2**63)
+            self._state.head.stowed_tz_version = zones.TZ_VERSION
+
+    async def _admit_until(self, kind: ScheduleType, until_us: int) -> None:
+        of_kind = term("type", kind)
+        async for page in pages(
+            self._store, self._state.namespace, keys.index(of_kind), keys.indexed(of_kind, until_us, ""), 100
+        ):
+            await self._perform([partial(stowing.bring_back, id=id.decode()) for _, id in page])
 
     async def prune(self) -> None:
         if self._puts and self._state.head.undated_from and self._clock.now().trusted is not None:
@@ -90,8 +118,9 @@ class Keeper:
             await self._perform([lambda batch: None])  # Whatever staged a value before then has been decided.
         async for page in self._pages(keys.USES, keys.end_of(keys.USES)):
             users = [key.split(b"/", 2)[2] for key, _ in page]
-            found = await self._store.get(state.namespace, [at + user for user in users for at in (b"open/", b"done/")])
-            records = iter(zip(found[::2], found[1::2], strict=True))
+            places = [(b"open/" + user, b"done/" + user, b"later/" + user.partition(b"/")[2]) for user in users]
+            found = await self._store.get(state.namespace, [key for three in places for key in three])
+            records = (found[at : at + 3] for at in range(0, len(found), 3))
             commands: list[Command] = []
             for reference, uses in groupby(page, key=lambda use: use[1]):
                 stale = []
@@ -151,6 +180,10 @@ def _filings(page: Page) -> list[tuple[bytes, stored.Filing]]:
 
 async def _every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
     while True:
-        await asyncio.sleep(seconds)
-        with contextlib.suppress(StoreError, ClockfenceError):  # The leader reports a store that is down.
+        try:
             await work()
+        except (StoreError, ClockfenceError):
+            pass  # The leader reports a store that is down.
+        except Exception:
+            log.exception("keeping_failed")  # The other chores must go on.
+        await asyncio.sleep(seconds)

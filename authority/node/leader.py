@@ -14,7 +14,7 @@ import structlog
 
 from authority.clock.bound import drift_us
 from authority.clock.units import MILLISECOND_US, SECOND_US, Mono
-from authority.core import attempts, keys, limits, recovery, rewind
+from authority.core import attempts, keys, limits, recovery, rewind, stowing
 from authority.core.batch import Batch, BatchFull, NotRead
 from authority.core.keys import Kind
 from authority.core.model import Session
@@ -23,7 +23,7 @@ from authority.core.state import State
 from authority.core.tally import Tally
 from authority.core.tick import tick, waits_us
 from authority.node.clock import Clock
-from authority.node.inbox import Command, Inbox, Job
+from authority.node.inbox import Caller, Command, Inbox, Job
 from authority.node.journal import Journal
 from authority.store.contract import Page, pages
 from worker_sdk.errors import ClockfenceError, LimitExceeded, Unavailable
@@ -36,7 +36,8 @@ MAX_WAITING = 50_000
 _PULSE_US = SECOND_US // 2  # An idle leader still commits this often, to show that it is alive.
 _JOBS_PER_BATCH = 1024
 _COMMAND_SHARE = 0.6  # Of a batch; the rest is kept for timers and dispatch.
-_LOAD_PAGE = 5000
+_LONG_SHARE = 0.3
+_LOAD_PAGE = 1000
 _STALL_US = 300 * MILLISECOND_US
 _ROUTINE = ("worker_", "effect_performed", "effect_not_", "effect_resolved", "run_skipped", "run_cancelled")
 
@@ -79,8 +80,7 @@ class Leader:
         lane = self.inbox.heartbeats if heartbeat else self.inbox.clients
         if len(lane) > MAX_WAITING:
             raise LimitExceeded(f"more than {MAX_WAITING:,} requests are waiting")
-        futures = [self._submit(lane, command) for command in commands]
-        outcomes = [await future for future in futures]
+        outcomes = await self._submit(lane, commands)
         if self._ended and self._ended in outcomes:
             raise self._ended
         return outcomes
@@ -109,13 +109,14 @@ class Leader:
     async def posted(self) -> None:
         """Wait until what has been posted is decided."""
         if not self._ended:
-            await self._submit(self.inbox.workers, lambda batch: None)
+            await self._submit(self.inbox.workers, [lambda batch: None])
 
-    def _submit(self, lane: deque[Job], command: Command) -> asyncio.Future[Any]:
-        future = asyncio.get_running_loop().create_future()
-        lane.append(Job(command, future))
+    async def _submit(self, lane: deque[Job], commands: Iterable[Command]) -> list[Any]:
+        caller = Caller()
+        lane.extend(jobs := [Job(command, caller) for command in commands])
         self.wake()
-        return future
+        await caller.wait_for(len(jobs))
+        return [job.outcome for job in jobs]
 
     @contextlib.contextmanager
     def listening(self, kind: Kind, id: str) -> Iterator[asyncio.Event]:
@@ -187,7 +188,11 @@ class Leader:
             beats = list(self.inbox.take_heartbeats())
             self._deciding = self._deciding + beats
             jobs, unread = self._decide(batch, [*beats, *jobs], decided, always=len(beats))
+            if not jobs and batch.fullness < _LONG_SHARE:
+                break
             if not jobs:
+                await asyncio.sleep(0)  # Deciding it all in one go would stall the event loop.
+                batch.now = self.clock.now()
                 break
             batch.fetched.update(zip(unread, await self.get(unread), strict=True))
             batch.now = self.clock.now()
@@ -229,6 +234,9 @@ class Leader:
                 job.outcome = ClockfenceError("the authority failed on this request; see its log")
                 job.reply()
                 raise
+            finally:
+                if batch.touched or batch.admitted:
+                    stowing.settle(batch)
             decided.append(job)
         return blocked, list(unread)
 

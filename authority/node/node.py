@@ -81,6 +81,12 @@ class Node:
             for helper in helpers:
                 helper.cancel()
 
+    def in_memory(self) -> int:
+        """Schedules and runs, those of a term that is still loading included."""
+        return sum(
+            len(seat.state.schedules.by_id) + len(seat.state.runs.by_id) for seat in self.seats.values() if seat.state
+        )
+
     def stop(self) -> None:
         self._stopping.set()
 

@@ -72,6 +72,7 @@ class Seat:
         self.head = stored.Head()  # As last seen.
         self.store_problem = ""
         self.tally = Tally()
+        self.state: State | None = None  # From the start of a term, before there is a `leader`.
         self._store = store
         self._clock = clock
         self._identity = identity
@@ -206,9 +207,10 @@ class Seat:
         await journal.commit({})
         self.head, self.store_problem = record, ""
         leader = Leader(journal, self._clock, self._quota, self.tally)
-        keeper = asyncio.create_task(self.keep(leader))
+        self.state, keeper = leader.state, None
         try:
             await leader.load(self._highest_token)
+            keeper = asyncio.create_task(self.keep(leader))
             self.leader = leader
             self._placed.set()
             self._log.info("leading", term=record.term, schedules=len(leader.state.schedules.by_id))
@@ -216,13 +218,12 @@ class Seat:
                 leader.resign()
             await leader.run()
         finally:
-            keeper.cancel()
-            self.leader, self._highest_token = None, max(self._highest_token, journal.token - 1)
+            if keeper is not None:
+                keeper.cancel()
+            self.leader = self.state = None
+            self._highest_token = max(self._highest_token, journal.token - 1)
             self._placed.clear()
             leader.end(NotLeader(f"the namespace {self.namespace!r} is changing leader"))
 
     async def keep(self, leader: Leader) -> None:
-        try:
-            await Keeper(self._store, leader.state, self._clock, leader.ask_all).run()
-        except Exception:
-            self._log.exception("pruning_failed")
+        await Keeper(self._store, leader.state, self._clock, leader.ask_all).run()

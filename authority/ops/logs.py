@@ -1,7 +1,8 @@
-"""One line per event, on standard error."""
+"""One line per event, on standard error. There is a line for every effect, so making one must be cheap."""
 
 import contextlib
 import logging
+import re
 import sys
 
 import structlog
@@ -9,25 +10,38 @@ from structlog.typing import EventDict, Processor
 
 from authority.ops.text import inert
 
+_BARE = re.compile(r"[^\s=\"']+")
+_COLOURS = {"warning": "\x1b[33m", "error": "\x1b[31m"}
+
 
 def configure(as_json: bool, level: str) -> None:
-    console = structlog.dev.ConsoleRenderer(
-        colors=sys.stderr.isatty(), sort_keys=False, exception_formatter=structlog.dev.plain_traceback
-    )
-    rendering: list[Processor] = [_inert_fields, console]
-    if as_json:
-        rendering = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    render: Processor = structlog.processors.JSONRenderer() if as_json else _Text(sys.stderr.isatty())
     structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            _audit_is_no_error,
-            structlog.processors.TimeStamper("iso"),
-            *rendering,
-        ],
+        processors=[_add_level, structlog.processors.TimeStamper("iso"), structlog.processors.format_exc_info, render],
         wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
         logger_factory=lambda *_: _Stderr(),
         cache_logger_on_first_use=True,
     )
+
+
+def _add_level(logger: object, method: str, event: EventDict) -> EventDict:
+    # An audit line is sent as critical so that no filter drops it, but it is no error.
+    event["level"] = "info" if event["event"] == "audit" else "error" if method == "exception" else method
+    return event
+
+
+class _Text:
+    def __init__(self, coloured: bool) -> None:
+        self._colours = _COLOURS if coloured else {}
+
+    def __call__(self, logger: object, method: str, event: EventDict) -> str:
+        level, traceback = event.pop("level"), event.pop("exception", "")
+        line = f"{event.pop('timestamp')} {level:<7} {event.pop('event'):<22}"
+        for key, value in event.items():
+            line += f" {key}={value}" if type(value) is str and _BARE.fullmatch(value) else f" {key}={value!r}"
+        line = line if line.isprintable() else inert(line)
+        line = f"{self._colours[level]}{line}\x1b[0m" if level in self._colours else line
+        return "\n".join([line, *map(inert, traceback.splitlines())]) if traceback else line
 
 
 class _Stderr:
@@ -37,11 +51,3 @@ class _Stderr:
             sys.stderr.flush()
 
     debug = info = warning = error = critical = exception = msg
-
-
-def _audit_is_no_error(logger: object, method: str, event: EventDict) -> EventDict:
-    return {**event, "level": "info"} if event["event"] == "audit" else event
-
-
-def _inert_fields(logger: object, method: str, event: EventDict) -> EventDict:
-    return {key: inert(value) if isinstance(value, str) else value for key, value in event.items()}

@@ -94,7 +94,9 @@ class _Scrape:
         yield each("unstaffed", "Due, with no worker for its action.", lambda s: sum(views.unstaffed(s).values()))
         yield each("overdue_seconds", "The longest that work next in turn has been due.", longest_wait_s)
         yield each("records_set_aside", "Stored, and unreadable.", lambda state: len(state.set_aside))
-        yield each("pending_bytes", "Counted against --max-pending-size.", lambda state: state.pending_bytes)
+        yield each(
+            "pending_bytes", "Counted against --max-pending-size.", lambda s: s.pending_bytes + s.head.stowed_bytes
+        )
         yield each("history_bytes", "Counted against --retention-size.", lambda state: state.head.history_bytes)
         runs: dict[tuple[str, ...], float] = {}
         schedules: dict[tuple[str, ...], float] = {}

@@ -54,7 +54,8 @@ class Store(Reader, Protocol):
 
     async def head(self, namespace: str) -> Head: ...
 
-    async def get(self, namespace: str, keys: Sequence[bytes]) -> list[bytes | None]: ...
+    async def get(self, namespace: str, keys: Sequence[bytes]) -> list[bytes | None]:
+        """A key that ends in UNDER gives the first value with that prefix."""
 
     async def commit(self, namespace: str, compared: Revision, head: bytes | None, writes: Writes) -> Head:
         """If the head is still at `compared`, durably apply the writes and the new head, as one.

@@ -64,7 +64,9 @@ class EtcdStore:
         for start in range(0, len(keys), _READS_PER_CALL):
             txn = kv.TxnRequest()
             for key, op in zip(keys[start : start + _READS_PER_CALL], _nested_ops(txn), strict=False):
-                op.range.key = prefix + key
+                op.range.key = prefix + key.removesuffix(UNDER)
+                if key.endswith(UNDER):
+                    op.range.range_end, op.range.limit = prefix + key, 1
             answer = await self._client.call("KV/Txn", txn, kv.TxnResponse)
             found = (op.range.kvs for nested in answer.responses for op in nested.txn.responses)
             values += (entries[0].value if entries else None for entries in found)

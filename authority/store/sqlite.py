@@ -134,6 +134,10 @@ class SqliteStore:
         found: dict[bytes, bytes] = {}
         for some in _chunks(keys):
             found.update(self._db.execute(f"SELECT key, value FROM records WHERE {_among(some)}", (namespace, *some)))
+        for some in _chunks([key for key in keys if key.endswith(UNDER)]):
+            first = "SELECT value FROM records WHERE namespace = ?1 AND key >= column1 AND key < column2 ORDER BY key"
+            query = f"SELECT column2, ({first} LIMIT 1) FROM (VALUES {','.join(['(?,?)'] * len(some))})"
+            found.update(self._db.execute(query, [namespace, *(end for key in some for end in (key[:-1], key))]))
         return found
 
 

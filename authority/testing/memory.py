@@ -43,7 +43,8 @@ class MemoryStore:
         return self._heads.get(namespace, NO_HEAD)
 
     async def get(self, namespace: str, keys: Sequence[bytes]) -> list[bytes | None]:
-        return [self.records[namespace].get(key) for key in keys]
+        records = self.records[namespace]
+        return [records.get(next(records.irange(key[:-1], key), key) if key.endswith(UNDER) else key) for key in keys]
 
     async def scan(self, namespace: str, start: bytes, stop: bytes, limit: int) -> Page:
         records = self.records[namespace]

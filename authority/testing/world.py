@@ -52,6 +52,8 @@ class World:
             await self._clock.sample()
         self._serving = asyncio.create_task(self._seat.run())
         self.leader = await self._seat.lead()
+        self.keeper = Keeper(self.store, self.leader.state, self._clock, self.leader.ask_all)
+        await self.keeper.reindex()
         self._up.set()
 
     async def kill_authority(self) -> None:
@@ -69,9 +71,8 @@ class World:
         return answer
 
     async def prune(self) -> None:
-        keeper = Keeper(self.store, self.leader.state, self._clock, self.leader.ask_all)
-        await keeper.prune()
-        await keeper.sweep()
+        await self.keeper.prune()
+        await self.keeper.sweep()
 
     def hire(self, worker: Worker) -> None:
         name = f"worker{next(self._numbers)}"
@@ -99,6 +100,7 @@ class World:
         # A lease that is in use needs its heartbeats.
         waits_us += [hand.ttl_us // 2 for hand in self.hands if hand.crew.attempts]
         leases = self.leader.state.named_leases.values()
+        waits_us += [self.quota.horizon_us] if self.leader.state.head.stowed else []
         return waits_us + [lease.holder.ttl_us for lease in leases if lease.holder]
 
     async def skip(self, us: int) -> None:
@@ -108,6 +110,7 @@ class World:
         await self._clock.sample()
 
     async def _settle(self) -> None:
+        await self.keeper.bring_back()
         for hand in self.hands:
             hand.crew.link.beat()
         self.leader.wake()

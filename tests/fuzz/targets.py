@@ -77,7 +77,7 @@ def stored_record(data):
                 recovery.load(batch, kind, key, value)
     recovery.start(batch)
     for schedule in batch.state.schedules.by_id.values():
-        schedule_message(schedule, batch.state)
+        schedule_message(schedule, batch.state.next_at(schedule))
     for run in batch.state.runs.by_id.values():
         run_message(run, batch.now)
     batch.now = Now(10**9, NOW_US, "ntp", bound, bound)

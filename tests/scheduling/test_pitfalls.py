@@ -103,6 +103,7 @@ def test_a_timer_that_wakes_early_gives_one_run(kit, hire):
 
 @pytest.mark.parametrize("days", [200, 36_500])
 def test_a_far_due_time_neither_overflows_nor_spins(kit, hire, days):
+    kit.world.quota.resident = 1  # It is about the timer, which a stowed schedule does not have.
     seen = hire()
     kit.client.schedule(timedelta(days=days), "job")
     kit.run_until_idle()

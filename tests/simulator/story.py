@@ -35,7 +35,9 @@ class Story:
         self.lies_us = [0, 0, 0]  # None is silence.
         self.ntp_error_us = self.random.choice((100, 5000, 150_000))
         self.stepped_at_us = {}
-        self.quota = Quota(history_bytes=self.random.choice((0, 10**9)))
+        self.quota = Quota(
+            history_bytes=self.random.choice((0, 10**9)), resident=self.random.choice((0, 9, 9)), horizon_us=100_000
+        )
         self.scripts = {"tick": {"send": "plain"}}
         self.faults = Counter()
         self._expected = {}  # Run ids, each with its job.
@@ -47,7 +49,11 @@ class Story:
         def random_hex(size=12):
             return self.random.randbytes(size).hex()
 
-        with mock.patch("secrets.token_hex", random_hex), mock.patch("os.urandom", self.random.randbytes):
+        with (
+            mock.patch("secrets.token_hex", random_hex),
+            mock.patch("os.urandom", self.random.randbytes),
+            mock.patch("worker_sdk._calls._calls_made", itertools.count()),
+        ):
             self.network.nodes += [Authority(self, place) for place in range(self.random.choice((1, 1, 2)))]
             self.hands = [Hand(self) for _ in range(2)]
             self._director = self.universe.process("director")

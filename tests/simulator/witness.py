@@ -43,6 +43,8 @@ class Witness:
                 continue
             if place.endswith("/run") and (record := stored.Run.FromString(value)) and not record.pruned:
                 self._run_stored(process, record, blind)
+            elif place == "later":
+                self.schedules.add(id)
             elif place.endswith("/step"):
                 self._step_stored(stored.Step.FromString(value))
             elif place.endswith("/schedule"):

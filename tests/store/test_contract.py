@@ -97,6 +97,8 @@ def test_a_file_that_is_not_ours_is_left_alone(tmp_path):
 
 async def test_a_prefix_is_deleted_and_deletions_need_no_new_head(store):
     head = await store.commit("n", 0, b"h", dict.fromkeys((b"a", b"a/1", b"a/2", b"b"), b"v"))
+    assert await store.commit("n", head.revision, None, {}) == head
+    assert await store.get("n", [b"a/\xff", b"c/\xff", b"b"]) == [b"v", None, b"v"]
     assert await store.commit("n", 0, None, {b"b": None}) == head
     assert await store.commit("n", head.revision, None, {b"a/\xff": None}) == head
     assert await store.scan("n", b"", b"\xff", 9) == [(b"a", b"v"), (b"b", b"v")]

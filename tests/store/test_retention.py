@@ -9,6 +9,12 @@ DAY = timedelta(days=1)
 LARGE = "x" * 300_000
 
 
+@pytest.fixture(params=[5000, 0], ids=["in memory", "stowed"])
+def kit(request, clockfence):
+    clockfence.world.quota.resident = request.param
+    return clockfence
+
+
 async def work(run):
     await run.step("think", lambda: run.payload and run.payload + "!")
     return await run.effect("send", lambda permit: run.payload, input=run.payload)

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Head(_message.Message):
-    __slots__ = ("format", "term", "batch", "process", "host", "address", "resigned", "token_base", "accepted", "clock_mark_us", "leap", "uncertain", "clock_acceptances", "held", "restoring", "preferred", "history_bytes", "undated_from", "overridden")
+    __slots__ = ("format", "term", "batch", "process", "host", "address", "resigned", "token_base", "accepted", "clock_mark_us", "leap", "uncertain", "clock_acceptances", "held", "restoring", "preferred", "history_bytes", "undated_from", "overridden", "stowed", "stowed_runs", "stowed_bytes", "stowed_tz_version")
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +27,10 @@ class Head(_message.Message):
     HISTORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     UNDATED_FROM_FIELD_NUMBER: _ClassVar[int]
     OVERRIDDEN_FIELD_NUMBER: _ClassVar[int]
+    STOWED_FIELD_NUMBER: _ClassVar[int]
+    STOWED_RUNS_FIELD_NUMBER: _ClassVar[int]
+    STOWED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STOWED_TZ_VERSION_FIELD_NUMBER: _ClassVar[int]
     format: int
     term: int
     batch: int
@@ -46,7 +50,11 @@ class Head(_message.Message):
     history_bytes: int
     undated_from: int
     overridden: bool
-    def __init__(self, format: _Optional[int] = ..., term: _Optional[int] = ..., batch: _Optional[int] = ..., process: _Optional[str] = ..., host: _Optional[str] = ..., address: _Optional[str] = ..., resigned: bool = ..., token_base: _Optional[int] = ..., accepted: _Optional[int] = ..., clock_mark_us: _Optional[int] = ..., leap: _Optional[_Union[Leap, _Mapping]] = ..., uncertain: bool = ..., clock_acceptances: _Optional[int] = ..., held: _Optional[str] = ..., restoring: bool = ..., preferred: bool = ..., history_bytes: _Optional[int] = ..., undated_from: _Optional[int] = ..., overridden: bool = ...) -> None: ...
+    stowed: int
+    stowed_runs: int
+    stowed_bytes: int
+    stowed_tz_version: str
+    def __init__(self, format: _Optional[int] = ..., term: _Optional[int] = ..., batch: _Optional[int] = ..., process: _Optional[str] = ..., host: _Optional[str] = ..., address: _Optional[str] = ..., resigned: bool = ..., token_base: _Optional[int] = ..., accepted: _Optional[int] = ..., clock_mark_us: _Optional[int] = ..., leap: _Optional[_Union[Leap, _Mapping]] = ..., uncertain: bool = ..., clock_acceptances: _Optional[int] = ..., held: _Optional[str] = ..., restoring: bool = ..., preferred: bool = ..., history_bytes: _Optional[int] = ..., undated_from: _Optional[int] = ..., overridden: bool = ..., stowed: _Optional[int] = ..., stowed_runs: _Optional[int] = ..., stowed_bytes: _Optional[int] = ..., stowed_tz_version: _Optional[str] = ...) -> None: ...
 
 class Leap(_message.Message):
     __slots__ = ("expected_us", "size_us")
@@ -153,6 +161,18 @@ class Run(_message.Message):
     pruned: bool
     step_bytes: int
     def __init__(self, pinned: _Optional[_Union[PinnedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., steps: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ...) -> None: ...
+
+class Stowed(_message.Message):
+    __slots__ = ("schedule", "run", "task", "at_us")
+    SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    AT_US_FIELD_NUMBER: _ClassVar[int]
+    schedule: bytes
+    run: bytes
+    task: bytes
+    at_us: int
+    def __init__(self, schedule: _Optional[bytes] = ..., run: _Optional[bytes] = ..., task: _Optional[bytes] = ..., at_us: _Optional[int] = ...) -> None: ...
 
 class Step(_message.Message):
     __slots__ = ("run_id", "step", "call_id")
