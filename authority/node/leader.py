@@ -36,6 +36,7 @@ MAX_WAITING = 50_000
 _PULSE_US = SECOND_US // 2  # An idle leader still commits this often, to show that it is alive.
 _JOBS_PER_BATCH = 1024
 _COMMAND_SHARE = 0.6  # Of a batch; the rest is kept for timers and dispatch.
+_LARGE_FLEET, _GATHER_BEATS_S = 100, 0.02
 _LONG_SHARE = 0.3
 _LOAD_PAGE = 1000
 _STALL_US = 300 * MILLISECOND_US
@@ -98,7 +99,10 @@ class Leader:
         """Run a command for a worker. Its answer goes to the worker's outlet."""
         if not self._ended:
             (self.inbox.heartbeats if heartbeat else self.inbox.workers).append(Job(command, None))
-            self.wake()
+            if not heartbeat or len(self.outlets) < _LARGE_FLEET:
+                self.wake()
+            elif len(self.inbox.heartbeats) == 1:  # A large fleet's heartbeats can share a commit.
+                asyncio.get_running_loop().call_later(_GATHER_BEATS_S, self.wake)
 
     def attach(self, session: Session, outlet: Outlet) -> None:
         if self._ended:
