@@ -21,8 +21,10 @@ from chaos.clock import until
 from worker_sdk import Client, Run, Worker
 
 _SAMPLE = 5000
-_FILLS_PER_S = 3000  # No more than it can do, so that nothing falls due before the measuring is over.
-_TURNS_PER_S = 3000
+_DAY_S = 86_400
+_TURNING_SHARE = 0.15  # These are made last, and fall due during the run.
+_FILLS_PER_S = 1500  # No more than it can do, so that nothing falls due before the rest is measured.
+_TURNS_PER_S = 1500
 
 
 async def each_us(calls: Iterable[Awaitable[object]]) -> float:
@@ -36,8 +38,7 @@ async def each_us(calls: Iterable[Awaitable[object]]) -> float:
 class Million:
     def __init__(self, cluster: Cluster, client: Client, count: int) -> None:
         self._cluster, self._client, self._count = cluster, client, count
-        self._first_s = time.time() + count / _FILLS_PER_S + 60
-        self._window_s = count / _TURNS_PER_S
+        self._first_s, self._window_s = time.time() + 2 * 3600, 20.0 * 3600  # When new schedules are next due.
         self._done = 0
 
     def _create(self, id: str | None = None) -> Awaitable[object]:
@@ -51,7 +52,7 @@ class Million:
             case 2:  # Up to a minute later, never earlier.
                 due += timedelta(minutes=1)
                 return client.schedule(f"{due.minute} {due.hour} * * *", "job", payload, id=id)
-        return client.schedule_every(86_400, "job", payload, id=id, start_at=due)
+        return client.schedule_every(_DAY_S, "job", payload, id=id, start_at=due)
 
     async def _handle(self, run: Run) -> None:
         self._done += 1
@@ -84,10 +85,16 @@ class Million:
 
     async def measure(self) -> None:
         first = self._cluster.authorities[0]
-        empty_bytes, costs = first.memory_bytes(), []
-        for more in (self._count // 10, self._count - self._count // 10):
-            await each_us(self._create() for _ in range(more))
-            costs.append(await self.costs_us())
+        empty_bytes, tenth, turning = first.memory_bytes(), self._count // 10, int(self._count * _TURNING_SHARE)
+        await each_us(self._create() for _ in range(tenth))
+        costs = [await self.costs_us()]
+        await each_us(self._create() for _ in range(self._count - tenth - turning))
+        far = self._first_s, self._window_s
+        soon = self._first_s, self._window_s = time.time() + turning / _FILLS_PER_S + 75, turning / _TURNS_PER_S
+        await each_us(self._create() for _ in range(turning))
+        self._first_s, self._window_s = far
+        costs.append(await self.costs_us())
+        self._first_s, self._window_s = soon
         for name, us in costs[0].items():
             print(f"{name}: {us:,.0f} us at a tenth, {costs[1][name]:,.0f} us at all: {costs[1][name] / us:.2f}x")
         print(f"memory: {(first.memory_bytes() - empty_bytes) / self._count:,.0f} bytes each")
@@ -106,11 +113,11 @@ class Million:
         second.longest_stall_s()  # Forget those of its start.
         stall_s, most_bytes = 0.0, 0
         async with self._worker("job"):
-            while self._done < self._count:
+            while self._done < turning:
                 await asyncio.sleep(1)
                 stall_s, most_bytes = max(stall_s, second.longest_stall_s()), max(most_bytes, second.memory_bytes())
         print(
-            f"turning over at {_TURNS_PER_S:,}/s: {time.time() - self._first_s:.0f} s in all; "
+            f"{turning:,} turning over at {_TURNS_PER_S:,}/s: {time.time() - self._first_s:.0f} s in all; "
             f"longest stall {stall_s * 1000:.0f} ms; at most {most_bytes / self._count:,.0f} bytes each"
         )
 

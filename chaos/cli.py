@@ -72,13 +72,17 @@ def run(
 
     worker = worker or OWN_WORKER
     setup = Setup(store, worker, runner.payloads(worker, payload or ()), seconds(duration, "--duration"), keep)
-    chosen = [runner.find(name) for name in scenarios or ALL]
-    plays = [(scenario, number) for number in seed or [secrets.randbelow(10_000)] for scenario in chosen]
-    for one in plays:
-        setup.check_tools(*one)
+    plays = [(name, number) for number in seed or [secrets.randbelow(10_000)] for name in scenarios or ALL]
+    for name, number in plays:
+        setup.check_tools(runner.find(name), number)
     for path in filter(None, (report, junit)):
         if path.is_dir() or not os.access(path.parent, os.W_OK):
             raise InvalidRequest(f"cannot write {path}")
+    try:
+        if keep:
+            keep.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidRequest(f"--keep: cannot make the folder {keep}: {error.strerror}") from None
     histories: list[History] = []
     try:
         _run(runner.play_all(plays, setup, histories))
@@ -94,5 +98,13 @@ def run(
 
 def _run(main: Coroutine[Any, Any, T]) -> T:
     """SIGTERM cleans up as Ctrl-C does."""
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    return asyncio.run(main)
+
+    async def cancellable() -> T:
+        task = asyncio.ensure_future(main)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        return await task
+
+    try:
+        return asyncio.run(cancellable())
+    except asyncio.CancelledError:
+        raise Exit(128 + signal.SIGTERM) from None

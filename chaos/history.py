@@ -3,6 +3,11 @@
 from dataclasses import dataclass, field
 
 from chaos.provider import Entry
+from worker_sdk import InvalidRequest
+
+
+class Unplayable(InvalidRequest):
+    """The scenario or the worker is at fault, not a promise."""
 
 
 @dataclass

@@ -47,7 +47,13 @@ def _watch_effects(run: Run | SyncRun) -> None:
         async def act(permit: Permit) -> Any:
             key = permit.idempotency_key if options.get("idempotent") else ""
             await asyncio.to_thread(note, "acting", run, name, key, elapsed_s())
-            result = await _declining(fn, permit, lambda: asyncio.to_thread(note, "declined", run, name))
+            try:
+                result = await _declining(fn, permit, lambda: asyncio.to_thread(note, "declined", run, name))
+            except NotPerformed:
+                raise
+            except Exception:
+                await asyncio.to_thread(note, "call", run, name, key)  # For all that anyone knows, it happened.
+                raise
             if not await asyncio.to_thread(note, "call", run, name, key):
                 raise Fenced("the provider has seen a higher token")
             return result

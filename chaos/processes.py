@@ -87,6 +87,10 @@ class Process:
     def exit_code(self) -> int | None:
         return self._child.poll()
 
+    @property
+    def has_own_clock(self) -> bool:
+        return self._clock_file is not None
+
     def output(self) -> str:
         return self.log.read_text(errors="replace")
 
@@ -105,6 +109,8 @@ class Process:
         self._child.send_signal(signal.SIGSTOP)
 
     def is_frozen(self) -> bool:
+        if not hasattr(os, "waitid"):  # macOS, before Python 3.13.
+            return b"T" in subprocess.run(["ps", "-o", "stat=", "-p", str(self.pid)], capture_output=True).stdout
         return os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
 
     def thaw(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import difflib
 import json
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,10 +46,11 @@ def payloads(worker: str, given: Sequence[str]) -> dict[str, Any]:
     return chosen or dict.fromkeys(actions)
 
 
-async def play_all(plays: Sequence[tuple[Scenario, int]], setup: Setup, histories: list[History]) -> None:
+async def play_all(plays: Sequence[tuple[str, int]], setup: Setup, histories: list[History]) -> None:
     """Adds to `histories` as it goes, so that an interrupted run still has its report."""
     console = Console(highlight=False, soft_wrap=True)
-    for number, (scenario, seed) in enumerate(plays, 1):
+    for number, (name, seed) in enumerate(plays, 1):
+        scenario = find(name)
         worlds: list[World] = []
         playing = asyncio.create_task(play(scenario, seed, setup, worlds.append))
         try:
@@ -63,7 +65,24 @@ async def play_all(plays: Sequence[tuple[Scenario, int]], setup: Setup, historie
         verdict = Text("FAIL", "bold red") if history.violations else Text("pass", "green")
         console.print(Text.assemble(verdict, f"  {scenario.name:<30}", (report.figures(history), "dim")))
         if history.violations:
-            console.print(Text(f"{report.findings(history)}\nPlay it again with: {scenario.name} --seed {seed}"))
+            console.print(Text(f"{report.findings(history)}\nTo play it again: {_command(name, seed, setup)}"))
+
+
+def _command(name: str, seed: int, setup: Setup) -> str:
+    words = [
+        "clockfence",
+        "chaos",
+        "run",
+        name,
+        "--seed",
+        str(seed),
+        *(["--store", setup.store] if setup.store else []),
+    ]
+    if setup.duration_s != Setup.duration_s:
+        words += ["--duration", f"{setup.duration_s:g}"]
+    if setup.worker != Setup.worker:
+        words += ["--worker", setup.worker, *(f"--payload={a}={json.dumps(p)}" for a, p in setup.payloads.items())]
+    return shlex.join(words)
 
 
 def _doing(world: World) -> str:

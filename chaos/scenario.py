@@ -12,7 +12,7 @@ from typing import Any
 from chaos.checker import check
 from chaos.clock import elapsed_s, true_time_s, until
 from chaos.etcd import find_etcd
-from chaos.history import History, Violation
+from chaos.history import History, Unplayable, Violation
 from chaos.processes import faketime_library
 from chaos.stage import Stage
 from chaos.traffic import Traffic
@@ -73,7 +73,6 @@ async def play(
     history = History(scenario.name, seed, f"etcd x{members}" if members else "sqlite", setup.worker == OWN_WORKER)
     async with contextlib.AsyncExitStack() as stack:
         if setup.keep:
-            setup.keep.mkdir(parents=True, exist_ok=True)
             folder = tempfile.mkdtemp(prefix=f"{scenario.name}-{seed}-", dir=setup.keep)
         else:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="clockfence-chaos-"))
@@ -90,6 +89,8 @@ async def play(
             await scenario.script(world)
             await world.progress()
             await world.traffic.finish()
+        except Unplayable:
+            raise
         except (TimeoutError, ClockfenceError) as error:
             history.violations.append(Violation("P8", f"the scenario is stuck: {error}"))
         finally:

@@ -11,9 +11,9 @@ from typing import Any
 
 from chaos.checker import is_over
 from chaos.clock import until
-from chaos.history import History, Job, Violation
+from chaos.history import History, Job, Unplayable, Violation
 from chaos.provider import Entry, Provider
-from worker_sdk import Client, Conflict, Retry, RunState, StepKind, StepState
+from worker_sdk import Client, Conflict, Retry, RunRecord, RunState, StepKind, StepState
 
 _EVERY_S = 0.1
 _FAR_S = 1800  # Beyond any scenario's end, and within reach of a clock that is an hour wrong.
@@ -34,9 +34,12 @@ class Traffic:
         self.payloads = dict(payloads)
         self.action = next(iter(payloads))
         self.retry = Retry(max_attempts=50 if history.own_handlers else 5, max_delay=0.3)
+        self.has_effects = True
         self._asking: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
+        if not self._history.own_handlers:
+            await self.rehearse()
         self._first_tick_s = math.ceil(self._provider.now_s() + 0.5)
         payload, start_at = self.payloads[self.action], moment(self._first_tick_s)
         await self.client.schedule_every(
@@ -45,6 +48,19 @@ class Traffic:
         await self._ask(self.action, self._provider.now_s() + _FAR_S, {"id": "bait"})
         self._history.jobs["bait"].must_run = False
         self._asking.append(asyncio.create_task(self._flow()))
+
+    async def rehearse(self) -> None:
+        """Run each of a user's actions once. Faults would show nothing about a handler that fails without them."""
+        for action, payload in self.payloads.items():
+            await self.client.enqueue(action, payload, id=(id := f"rehearsal-{action}"), retry=self.retry)
+
+            async def at_rest(id: str = id) -> RunRecord | None:
+                run = await self.client.get_run(id)
+                return run if run and (run.state.at_rest or run.state is RunState.WAITING) else None
+
+            if (run := await until(at_rest, f"a first run of {action}")).state is RunState.FAILED:
+                raise Unplayable(f"{action} fails without any fault: {run.error}. Does it need a --payload?")
+        self.has_effects = bool(self._provider.entries("acting") or self._provider.calls())
 
     async def _flow(self) -> None:
         for number in itertools.count():

@@ -8,7 +8,7 @@ from typing import Any
 
 from chaos.clock import until
 from chaos.etcd import Etcd
-from chaos.history import Fault, History, Violation
+from chaos.history import Fault, History, Unplayable, Violation
 from chaos.processes import Process, free_port
 from chaos.provider import Entry
 from chaos.proxy import Proxy
@@ -131,6 +131,8 @@ class World:
 
     @contextlib.contextmanager
     def clock_stepped(self, process: Process, step_s: float) -> Iterator[None]:
+        if not process.has_own_clock:
+            raise Unplayable("a scenario that steps a clock must be declared with steps_clocks=True")
         holds = self.authorities == [process]
         process.step_clock(self.stage.provider.offset_s + step_s)
         with self.fault(f"{process.name}'s clock is {step_s:+,.1f} s off", holds=holds):
@@ -168,7 +170,7 @@ class World:
         """Freeze the next worker that makes an entry of such a kind, right there, until the block ends."""
         loop, workers = asyncio.get_running_loop(), {worker.name: worker for worker in self.workers}
         seen: asyncio.Future[Entry] = loop.create_future()
-        armed = [True]
+        armed, kinds = [True], kinds if self.traffic.has_effects else ("started",)
 
         def trap(entry: Entry) -> None:
             job = self.history.jobs.get(entry.run_id)

@@ -1,4 +1,5 @@
 import secrets
+import signal
 
 import pytest
 import trustme
@@ -9,6 +10,8 @@ from chaos.stage import Stage
 from worker_sdk import Worker
 
 pytest.register_assert_rewrite("tests.fences.contract")
+# Started in the background, the tests would pass an ignored SIGINT on to the commands that they interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

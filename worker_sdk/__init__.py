@@ -2,6 +2,7 @@
 
 from worker_sdk._connection import Tls
 from worker_sdk._effect import Permit
+from worker_sdk.agents import SCHEDULE_SCHEMA, schedule_prompt
 from worker_sdk.client import Client
 from worker_sdk.enums import (
     ClockState,
@@ -40,6 +41,7 @@ from worker_sdk.sync_client import SyncClient, SyncLease
 from worker_sdk.worker import Worker
 
 __all__ = [
+    "SCHEDULE_SCHEMA",
     "Claim",
     "Client",
     "Clock",
@@ -82,4 +84,5 @@ __all__ = [
     "Unavailable",
     "Verdict",
     "Worker",
+    "schedule_prompt",
 ]

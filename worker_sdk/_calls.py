@@ -66,7 +66,7 @@ class Calls:
         self.release_lease = self._batched("ReleaseLeases", api.LeaseRequests, leases)
 
     async def call(self, method: str, request: Message, response: type[M], *, hold_s: float = 0) -> M:
-        return await self._bounded(lambda: self.connection.call(method, request, response), hold_s)
+        return await self.bounded(lambda: self.connection.call(method, request, response), hold_s)
 
     async def pages(self, method: str, request: Any, response: type[Message]) -> AsyncIterator[Any]:
         while True:
@@ -87,7 +87,7 @@ class Calls:
                     return await anext(parts := self.connection.download(method, request, response)), parts
                 await self.connection.back_off(failures := failures + 1)
 
-        first, rest = await self._bounded(begin)
+        first, rest = await self.bounded(begin)
         yield first
         async for part in rest:
             yield part
@@ -115,9 +115,9 @@ class Calls:
                 raise codes.decode_error(result.error)
             return result
 
-        return lambda item: self._bounded(lambda: submit(item))
+        return lambda item: self.bounded(lambda: submit(item))
 
-    async def _bounded(self, attempt: Callable[[], Awaitable[T]], hold_s: float = 0) -> T:
+    async def bounded(self, attempt: Callable[[], Awaitable[T]], hold_s: float = 0) -> T:
         try:
             async with asyncio.timeout(self.timeout_s + hold_s):
                 for _ in range(int(min(_CLOCK_PATIENCE_S, self.timeout_s / 2) / _CLOCK_RETRY_S)):

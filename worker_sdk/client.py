@@ -5,12 +5,13 @@ import getpass
 from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
 from typing import Any, Self, Unpack
+from zoneinfo import ZoneInfo
 
-from worker_sdk import codes, tracing
+from worker_sdk import agents, codes, tracing
 from worker_sdk._calls import Calls, build, call_id
 from worker_sdk._connection import Connection, TlsOption
-from worker_sdk.enums import RunState
-from worker_sdk.errors import InvalidRequest, NotFound
+from worker_sdk.enums import ClockState, RunState
+from worker_sdk.errors import ClockUncertain, InvalidRequest, NotFound
 from worker_sdk.lease import Lease
 from worker_sdk.options import Options, When, creation, timing
 from worker_sdk.records import Explanation, RunRecord, Schedule, Step
@@ -68,6 +69,30 @@ class Client:
     async def enqueue(self, action: str, payload: Any = None, **options: Unpack[Options]) -> Schedule:
         """Run `action` as soon as a worker can."""
         return await self._create(creation({"delay_us": 0}, action, payload, options))
+
+    async def schedule_from_answer(
+        self, answer: str | Mapping[str, Any], action: str, payload: Any = None, **options: Unpack[Options]
+    ) -> Schedule | None:
+        """Schedule what a model answered to `agents.schedule_prompt`; None if that was no schedule.
+
+        It needs the prompt's `zone`. The payload defaults to `{"description": ...}`. Show an
+        `InvalidRequest` to the model: it says what to change.
+        """
+        if not (zone := options.get("zone")):
+            raise InvalidRequest("give the zone that the prompt named")
+        description, when = agents.read_answer(answer)
+        if when is None:
+            return None
+        request = creation(when, action, {"description": description} if payload is None else payload, options)
+        if "at" in when:
+            trial = api.CreateSchedule(dry_run=True)
+            trial.MergeFrom(request)
+            planned, now = await self.calls.create_schedule(trial), await self.now()
+            request.definition.at, zone = planned.schedule.definition.at, planned.schedule.definition.zone or zone
+            if planned.changed and datetime.fromisoformat(request.definition.at) <= now:
+                local = f"{now.astimezone(ZoneInfo(zone)):%Y-%m-%dT%H:%M:%S} in {zone}"
+                raise InvalidRequest(f"{when['at'].isoformat()} has passed: it is now {local}. Give a later time")
+        return await self._create(request)
 
     async def _create(self, request: api.CreateSchedule) -> Schedule:
         with tracing.scheduling(request.definition):
@@ -263,6 +288,17 @@ class Client:
     async def clock(self) -> Clock:
         """The clock of the node that answers."""
         return Clock.of(await self.calls.call("GetClock", api.GetClockRequest(), api.Clock))
+
+    async def now(self) -> datetime:
+        """The time by the authority, which has certainly come. Raises `ClockUncertain` if it does not know."""
+
+        async def ask() -> datetime:
+            clock = await self.clock()
+            if clock.state is not ClockState.TRUSTED or clock.earliest is None:
+                raise ClockUncertain(f"the clock is uncertain: {clock.reason}")
+            return clock.earliest
+
+        return await self.calls.bounded(ask)
 
     async def accept_clock(self) -> Clock:
         """Vouch for the sources of the node that answers, which lifts a latch."""

@@ -74,12 +74,12 @@ def read_tokens(path: Path) -> dict[str, Caller]:
     """By digest."""
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
-        if document.keys() - {"token"}:
+        if document.keys() - {"token"} or not isinstance(document.get("token", []), list):
             raise ValueError("begin each entry with [[token]]")
         return dict(map(_entry, document.get("token", [])))
     except OSError as error:
         raise InvalidRequest(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, InvalidRequest) as error:
+    except (ValueError, RecursionError, InvalidRequest) as error:
         raise InvalidRequest(f"{path} is not a file of tokens: {error}") from None
 
 

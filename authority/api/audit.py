@@ -15,6 +15,11 @@ def describe(request: Message) -> dict[str, Any] | None:
     match request:
         case api.ChangeSchedulesRequest() | api.ChangeRunsRequest():
             return {"changes": [f"{_change(item)} {item.id[:512]}" for item in request.items[:1000]]}
+        case api.CreateSchedulesRequest():
+            replaced = [
+                f"replace {item.id[:512]}" for item in request.items[:1000] if item.replace and not item.dry_run
+            ]
+            return {"changes": replaced} if replaced else None
         case api.TriggerScheduleRequest():
             return {"schedule": request.id[:512]}
         case api.BackfillScheduleRequest():

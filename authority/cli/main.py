@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from authority.cli import backups, output, runs, schedules, serve, status, tokens, upcoming
+from authority.cli import backups, mcp, output, runs, schedules, serve, status, tokens, upcoming
 from authority.store.contract import StoreError
 from worker_sdk.errors import ClockfenceError, InvalidRequest
 
@@ -40,6 +40,7 @@ app.command("dev", help="Run an authority for development: SQLite in ./.clockfen
 app.command()(serve.worker)
 app.command()(status.status)
 app.command("next")(upcoming.next_times)
+app.command()(mcp.mcp)
 app.command()(backups.backup)
 app.command()(backups.restore)
 app.command()(backups.resume)

@@ -37,7 +37,7 @@ class Leap(NamedTuple):
 
 
 class Override(NamedTuple):
-    """An operator vouches for the host's clock. A step still shows, against `steady`."""
+    """An operator vouches for the host's clock. Steps still show, against `steady`, and they add up."""
 
     until: Mono
     by: str
@@ -134,17 +134,23 @@ class Trust:
         if now.mono >= override.until:
             self.override = None
             return None
-        if not self._why_out_of_budget(override.steady.at(now), now.wall):
-            self.override = override = override._replace(steady=Sample(Bound(now.wall, now.wall), now))
-        if bound is None:
-            return override.steady.at(now)
-        return bound if self.rounds < ROUNDS_TO_TRUST else None
+        if bound is not None:
+            return bound if self.rounds < ROUNDS_TO_TRUST else None
+        if self._samples_gap_us(now) > self.budget.skew_us:
+            return None
+        host, steady = Bound(now.wall, now.wall), override.steady.at(now)
+        return host if steady.gap_us(host) <= self.budget.skew_us else steady
+
+    def _samples_gap_us(self, now: Reading) -> int:
+        """How far the host is from the nearest source that answers, even if those are too few for a bound."""
+        return min((sample.gap_us(Bound(now.wall, now.wall)) for sample in self._fresh(now)), default=0)
 
     def vouch(self, for_us: int, by: str, now: Reading) -> str:
         """Start an override, or end one. Returns why not, if the host's clock is known to be wrong."""
         host, known = Bound(now.wall, now.wall), self.bound(now) or (self._running and self._running.at(now))
-        if for_us and known and known.gap_us(host) > self.budget.skew_us:
-            return f"this host's clock is at least {spoken(known.gap_us(host))} from the last time known. Set it right"
+        gap_us = max(known.gap_us(host) if known else 0, self._samples_gap_us(now))
+        if for_us and gap_us > self.budget.skew_us:
+            return f"this host's clock is at least {spoken(gap_us)} from the last time known. Set it right"
         self.override = Override(now.mono + for_us, by, Sample(host, now)) if for_us else None
         return ""
 

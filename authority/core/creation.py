@@ -53,7 +53,10 @@ def create(batch: Batch, wanted: Creation) -> Created:
     if wanted.no_room or not (old and old.state.live):
         batch.state.check_room(wanted.no_room)
 
-    change = (_plan_recurring if definition.recurs else _plan_once)(batch, definition, old)
+    if definition.recurs:
+        change = _plan_recurring(batch, definition, old)
+    else:
+        change = _plan_once(batch, definition, old, wanted.replace)
     paused = old is not None and old.state is ScheduleState.PAUSED
     schedule = Schedule(definition, 0, old.calls if old else (), filed=old.filed if old else 0)
     schedule.state = ScheduleState.PAUSED if paused else ScheduleState.ACTIVE
@@ -113,7 +116,7 @@ def _check_agreement(definition: Definition, other: Definition) -> None:
         )
 
 
-def _plan_once(batch: Batch, definition: Definition, old: Schedule | None) -> _Change:
+def _plan_once(batch: Batch, definition: Definition, old: Schedule | None, replace: bool) -> _Change:
     if task := batch.state.tasks.get(definition.task_id):
         for other in task.schedules:
             if other is not old:
@@ -123,7 +126,8 @@ def _plan_once(batch: Batch, definition: Definition, old: Schedule | None) -> _C
     run_id = run.id if run else definition.task_id
     if run is not None:
         sharers = [owner for owner in batch.state.owners(run) if owner is not old]
-        replacing = not (old and old.definition is definition)
+        # Its schedule may have been set aside, and then the run is all that there is to compare with.
+        replacing = old.definition is not definition if old else replace and run.definition.differences(definition)
         if sharers or run.definition.schedule_id != definition.schedule_id or not replacing:
             return _plan_joining(batch, definition, old, run)
         if run.attempt or run.state not in (RunState.READY, RunState.CANCELLED):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from authority.clock.units import Mono, Utc
+from authority.clock.units import DAY_US, Mono, Utc
 from authority.core import keys, records, stowing, values
 from authority.core.batch import Batch, BatchFull
 from authority.core.keys import Kind
@@ -43,12 +43,13 @@ def prune(batch: Batch, filing: stored.Filing, *, puts: bool = True) -> None:
     runs, schedules, tasks = _filed(batch, filing)
     owed = {run.definition.task_id for run in runs if _leaves_a_gap(run)} - batch.state.tasks.keys()
     batch.need(*(key for id in sorted(owed) if puts for key in (keys.done(Kind.TASK, id), keys.stowed(id))))
+    batch.need(*filing.postings, *_run_keys(schedules))
     graves: dict[Utc, stored.Filing] = {}
 
-    def grave(encoded_definition: bytes) -> stored.Filing | None:
+    def grave(encoded_definition: bytes, needed: bool = False) -> stored.Filing | None:
         chosen = types.Definition.FromString(encoded_definition).dedupe
         until = Utc(filing.at_us) + max(RETRY_WINDOW_US, batch.state.quota.dedupe_us if chosen else 0)
-        if until <= batch.now.mark:
+        if until <= batch.now.mark and not needed:
             return None
         return graves.setdefault(until, stored.Filing(sequence=filing.sequence))
 
@@ -61,7 +62,9 @@ def prune(batch: Batch, filing: stored.Filing, *, puts: bool = True) -> None:
             )
         for schedule in schedules:
             _pace(batch)
-            if (kept := grave(schedule.definition.encoded)) is None:
+            if not puts and schedule.run_id not in filing.runs:
+                continue  # With no leader, nobody knows whether its run is live.
+            if (kept := grave(schedule.definition.encoded, _has_run(batch, schedule))) is None:
                 batch.write(keys.done(Kind.SCHEDULE, schedule.id), None)
             elif puts:
                 tombstone = replace(schedule, definition=schedule.definition.without_payload(), pruned=True)
@@ -82,7 +85,6 @@ def prune(batch: Batch, filing: stored.Filing, *, puts: bool = True) -> None:
 
 
 def _close(batch: Batch, filing: stored.Filing) -> None:
-    batch.need(*filing.postings)
     for key in filing.postings:
         if batch.recall(key, bool):
             _pace(batch)
@@ -124,13 +126,35 @@ def _forget(batch: Batch, run: Run) -> None:
         batch.save_task(task)
 
 
-def unbury(batch: Batch, key: bytes, graves: stored.Filing) -> None:
+def unbury(batch: Batch, key: bytes, graves: stored.Filing, *, puts: bool = True) -> None:
     """The tombstones' time is over."""
-    for kind, items in zip((Kind.RUN, Kind.SCHEDULE, Kind.TASK), _filed(batch, graves, pruned=True), strict=True):
-        for item in items:  # type: ignore[attr-defined]
+    runs, schedules, tasks = _filed(batch, graves, pruned=True)
+    batch.need(*_run_keys(schedules))
+    for kind, ids in ((Kind.RUN, [run.id for run in runs]), (Kind.TASK, [task.id for task in tasks])):
+        for id in ids:
             _pace(batch)
-            batch.write(keys.done(kind, item.id), None)
-    batch.write(key, None)
+            batch.write(keys.done(kind, id), None)
+    kept = stored.Filing(sequence=graves.sequence)
+    for schedule in schedules:
+        _pace(batch)
+        if _has_run(batch, schedule) or not (puts or schedule.run_id in graves.runs):
+            kept.schedules.append(schedule.id)
+        else:
+            batch.write(keys.done(Kind.SCHEDULE, schedule.id), None)
+    if kept.schedules and puts:
+        batch.write(keys.buried(batch.now.mark + DAY_US) + key[len(keys.BURIED) + 16 :], kept.SerializeToString())
+    if puts or not kept.schedules:
+        batch.write(key, None)
+
+
+def _run_keys(schedules: list[Schedule]) -> list[bytes]:
+    return [keys.done(Kind.RUN, schedule.run_id) for schedule in schedules if schedule.run_id]
+
+
+def _has_run(batch: Batch, schedule: Schedule) -> bool:
+    """A run can outlast its schedule, by a retry or a doubt. Its id must not be taken for a new one meanwhile."""
+    id = schedule.run_id
+    return bool(id) and (id in batch.state.runs.by_id or bool(batch.recall(keys.done(Kind.RUN, id), bool)))
 
 
 def _filed(batch: Batch, filing: stored.Filing, pruned: bool = False) -> tuple[list[Run], list[Schedule], list[Task]]:

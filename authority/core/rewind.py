@@ -6,8 +6,9 @@ from authority.core.batch import Batch
 def check_token(batch: Batch, seen: int, by: str) -> None:
     # No revision outruns the time in microseconds, so a token beyond that was never granted.
     impossible = batch.now.trusted is not None and seen > int(batch.now.trusted.latest)
-    if seen >= batch.token and not impossible and not batch.state.head.held:
-        hold(batch, f"the store has been rewound: {by} has seen token {seen}, and the store is at {batch.token}")
+    unknown = seen >= batch.token or (seen and seen in batch.state.skipped_tokens)
+    if unknown and not impossible and not batch.state.head.held:
+        hold(batch, f"the store has been rewound: {by} has seen token {seen}, which the store has not")
 
 
 def hold(batch: Batch, why: str) -> None:
@@ -31,6 +32,6 @@ def resume(batch: Batch) -> bool:
     if not head.held:
         return False
     head.token_base += max(0, int(batch.now.need_trust().earliest) - batch.token)
-    head.held = ""
+    head.held, batch.state.skipped_tokens = "", range(0)
     batch.log("dispatch_resumed")
     return True

@@ -30,6 +30,8 @@ class State:
     named_leases: dict[str, NamedLease] = field(default_factory=dict)
     starts: dict[str, deque[tuple[Utc, int]]] = field(default_factory=dict)  # By action.
     set_aside: dict[bytes, str] = field(default_factory=dict)  # Unreadable records, and why.
+    # From the head that this term found to the one that it wrote. Others move etcd's revision too, so this can be long.
+    skipped_tokens: range = range(0)
     pending_bytes: int = 0
     touched: dict[str, Mono] = field(default_factory=dict)  # Large values, and when each was last staged or named.
 

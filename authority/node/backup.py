@@ -16,7 +16,7 @@ from authority.clock.units import Revision
 from authority.core import keys
 from authority.core.records import FORMAT
 from authority.node.journal import Deposed, Journal
-from authority.node.seat import decode_head
+from authority.node.seat import UnreadableHead, decode_head
 from authority.store.contract import UNDER, Head, Store, pages
 from authority.store.wire import records_pb2 as stored
 from worker_sdk.codes import check_namespace
@@ -67,6 +67,8 @@ class Contents:
 
 async def write_file(path: Path, source: AsyncIterator[stored.BackupPage], progress: Progress) -> Contents:
     """The file appears whole or not at all, and only its owner can read it."""
+    if not _is_replaceable(path):
+        raise Conflict(f"{path} exists, and is not a backup")
     partial, contents = path.with_name(f".{path.name}.{secrets.token_hex(4)}"), Contents()
     try:
         with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as raw:
@@ -79,6 +81,8 @@ async def write_file(path: Path, source: AsyncIterator[stored.BackupPage], progr
             raw.flush()
             os.fsync(raw.fileno())
         partial.replace(path)
+        os.fsync(folder := os.open(path.parent, os.O_RDONLY))
+        os.close(folder)
     except OSError as error:
         raise ClockfenceError(f"cannot write {path}: {error.strerror}") from None
     finally:
@@ -87,7 +91,17 @@ async def write_file(path: Path, source: AsyncIterator[stored.BackupPage], progr
     return contents
 
 
+def _is_replaceable(path: Path) -> bool:
+    if not path.is_file():
+        return not path.exists()
+    with contextlib.suppress(OSError, EOFError, zlib.error), gzip.open(path) as file:
+        return file.read(len(_MAGIC)) in (_MAGIC, b"")
+    return False
+
+
 def read_file(raw: BinaryIO, name: str) -> Iterator[stored.BackupPage]:
+    if not raw.seekable():
+        raise ClockfenceError(f"{name} is a pipe, and a restore must read its backup twice")
     raw.seek(0)
     try:
         with gzip.GzipFile(fileobj=raw, mode="rb") as file:
@@ -123,9 +137,9 @@ def check_file(raw: BinaryIO, name: str) -> Contents:
 
 async def restore(store: Store, raw: BinaryIO, contents: Contents, *, replace: bool, progress: Progress) -> None:
     """Call `check_file` first. Namespaces that the backup does not have are left alone."""
-    for namespace in () if replace else contents.heads:
-        standing = decode_head(await store.head(namespace), store.name)
-        if standing.accepted and not standing.restoring:
+    for namespace in contents.heads:
+        standing = _readable(await store.head(namespace), store.name, replace)
+        if standing.accepted and not (standing.restoring or replace):
             raise Conflict(f"{store.name} already has work in the namespace {namespace!r}. Use --replace to lose that")
     journals = {name: await _seize(store, name, head) for name, head in contents.heads.items()}
     try:
@@ -141,13 +155,21 @@ async def restore(store: Store, raw: BinaryIO, contents: Contents, *, replace: b
         raise Conflict(f"another restore into {store.name} has taken over") from None
 
 
+def _readable(head: Head, store: str, replace: bool) -> stored.Head:
+    """Replacing a head that cannot be read is what restores are for. A newer format is still refused."""
+    try:
+        return decode_head(head, store)
+    except UnreadableHead:
+        if replace:
+            return stored.Head()
+        raise
+
+
 async def _seize(store: Store, namespace: str, saved: Head) -> Journal:
     """Depose any leader, and keep all out until the records are whole."""
     while True:
         standing = await store.head(namespace)
-        old = stored.Head()
-        with contextlib.suppress(ClockfenceError):  # Replacing a head that cannot be read is what restores are for.
-            old = decode_head(standing, store.name)
+        old = _readable(standing, store.name, replace=True)
         head = stored.Head.FromString(saved.value)
         # Sequences must go on rising at once. Tokens are raised further when dispatch is resumed.
         head.token_base = max(head.token_base + saved.revision - standing.revision, old.token_base)

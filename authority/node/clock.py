@@ -109,7 +109,7 @@ class Clock:
 
     def message(self) -> api.Clock:
         now, reading, trust = self.now(), self._read(), self._trust
-        bound = trust.bound(reading) or now.bound
+        bound = (agreed := trust.bound(reading)) or now.bound
         message = api.Clock(
             trusted=now.trusted is not None,
             reason=now.reason or (_UNVERIFIED if trust.kind == "host" else ""),
@@ -130,6 +130,6 @@ class Clock:
                 own = sample.at(reading)
                 source.offset_us, source.error_us = reading.wall - own.middle, own.latest - own.middle
                 source.age_us = reading.mono - sample.taken.mono
-                if not problem and bound is not None and own.gap_us(bound):
+                if not problem and agreed is not None and own.gap_us(agreed):
                     source.problem = "it disagrees with the others"
         return message

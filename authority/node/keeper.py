@@ -70,7 +70,9 @@ class Keeper:
             await self._date()
         if (now := self._clock.now().trusted) is not None:
             async for page in self._pages(keys.BURIED, keys.buried(now.earliest)):
-                await self._in_groups([(partial(pruning.unbury, key=k, graves=f), f) for k, f in _filings(page)])
+                await self._in_groups(
+                    [(partial(pruning.unbury, key=k, graves=f, puts=self._puts), f) for k, f in _filings(page)]
+                )
         await self._prune_history()
 
     async def _date(self) -> None:

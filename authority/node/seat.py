@@ -51,6 +51,10 @@ class UnusableStore(ClockfenceError):
     """Serving from it could damage it."""
 
 
+class UnreadableHead(UnusableStore):
+    pass
+
+
 def decode_head(head: Head, store: str) -> stored.Head:
     try:
         record = stored.Head.FromString(head.value)
@@ -61,7 +65,7 @@ def decode_head(head: Head, store: str) -> stored.Head:
             f"{store} has format {record.format}, and this version reads up to {FORMAT}. Upgrade clockfence"
         )
     if head.revision and not record.format:
-        raise UnusableStore(f"the head record of {store} cannot be read. Restore a backup")
+        raise UnreadableHead(f"the head record of {store} cannot be read. Restore a backup, with --replace")
     return record
 
 
@@ -200,6 +204,10 @@ class Seat:
         record.format, record.term, record.batch, record.resigned = FORMAT, record.term + 1, 0, False
         record.process, (record.host, record.address) = self._identity.process, self._place
         record.preferred = self._prefers
+        if not head.revision:
+            # After a restore, this may be a namespace that the backup lacked. Its tokens must rise too.
+            others = (await self._store.heads()).values()
+            record.token_base = max((decode_head(other, self._store.name).token_base for other in others), default=0)
         self._clock.store_in(record, self._clock.now())
         if not self.store_problem:
             self._placed.clear()
@@ -207,6 +215,7 @@ class Seat:
         await journal.commit({})
         self.head, self.store_problem = record, ""
         leader = Leader(journal, self._clock, self._quota, self.tally)
+        leader.state.skipped_tokens = range(record.token_base + head.revision, journal.token)
         self.state, keeper = leader.state, None
         try:
             await leader.load(self._highest_token)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import secrets
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 from authority.clock.units import Revision
@@ -27,7 +28,7 @@ class EtcdStore:
         self._records = f"/{prefix}:record:"
         self._pin = pin_key(f"/{prefix}".encode())
         self._revision = 0  # To read at; zero for the latest.
-        upkeep = Upkeep(self._client, compaction)
+        upkeep = Upkeep(self._client, f"/{prefix}".encode(), compaction)
         self.usage, self.tidy, self.reclaim, self.close = upkeep.usage, upkeep.tidy, upkeep.reclaim, self._client.close
 
     async def heads(self) -> dict[str, Head]:
@@ -79,9 +80,9 @@ class EtcdStore:
 
     @contextlib.asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Reader]:
-        fixed = copy.copy(self)
-        fixed._revision = (await self._range(self._pin, b"")).header.revision
-        pin = kv.RequestOp(put=kv.PutRequest(key=self._pin, value=b"%d" % fixed._revision))
+        fixed, key = copy.copy(self), self._pin + secrets.token_hex(8).encode()
+        fixed._revision = (await self._range(key, b"")).header.revision
+        pin = kv.RequestOp(put=kv.PutRequest(key=key, value=b"%d" % fixed._revision))
 
         async def keep_pinned() -> None:
             while True:
@@ -94,7 +95,7 @@ class EtcdStore:
             yield fixed
         finally:
             pinning.cancel()
-            await self._try(kv.RequestOp(delete=kv.DeleteRangeRequest(key=self._pin)))
+            await self._try(kv.RequestOp(delete=kv.DeleteRangeRequest(key=key)))
 
     async def _try(self, op: kv.RequestOp) -> None:
         """A backup must work on an etcd that is full, or for a user who may only read."""

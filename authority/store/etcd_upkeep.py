@@ -14,7 +14,7 @@ import structlog
 
 from authority.clock import system
 from authority.clock.units import SECOND_US, Mono
-from authority.store.contract import StoreError, Usage
+from authority.store.contract import UNDER, StoreError, Usage
 from authority.store.etcd_client import Compacted, EtcdClient
 from authority.store.wire import kv_pb2 as kv
 
@@ -27,11 +27,12 @@ _GROWTH_SHARE = 1 / 32  # Of the quota, between compactions.
 _EVERY_US = 300 * SECOND_US
 _PIN_LIFE_US = 30 * SECOND_US
 _SLOW_S = 120.0
-_OURS = re.compile(rb"(/[\w./-]+):(head:|record:|backup$)")
+_OURS = re.compile(rb"(/[\w./-]+):(head:|record:|backup:)")
 
 
 class Upkeep:
-    def __init__(self, client: EtcdClient, compaction: Compaction) -> None:
+    def __init__(self, client: EtcdClient, prefix: bytes, compaction: Compaction) -> None:
+        self._prefix = prefix
         self._client = client
         self._compaction = compaction
         self._quota_bytes = 0
@@ -83,7 +84,7 @@ class Upkeep:
         """The backup pins of the Clockfence stores here; or None if this etcd is not ours to compact."""
         if self._compaction == "never":
             return None
-        pins, start, foreign = [], b"\0", ""
+        pins, start, foreign = [pin_key(self._prefix)], b"\0", ""
         try:
             while found := (await self._first_from(start)).kvs:
                 if not (ours := _OURS.match(found[0].key)):
@@ -108,12 +109,13 @@ class Upkeep:
 
     async def _pinned(self, keys: list[bytes]) -> list[int]:
         """The revisions that backups are reading. A pin that has stopped being rewritten is a dead backup's."""
-        revisions, now = [], system.mono()
-        for key in keys:
-            for pin in (await self._client.call("KV/Range", kv.RangeRequest(key=key), kv.RangeResponse)).kvs:
-                if key not in self._pins or self._pins[key][0] != pin.mod_revision:
-                    self._pins[key] = pin.mod_revision, now
-                if now - self._pins[key][1] < _PIN_LIFE_US and pin.value.isdigit():
+        revisions, now, before, self._pins = [], system.mono(), self._pins, {}
+        for prefix in keys:
+            request = kv.RangeRequest(key=prefix, range_end=prefix + UNDER)
+            for pin in (await self._client.call("KV/Range", request, kv.RangeResponse)).kvs:
+                revision, since = before.get(pin.key, (0, now))
+                self._pins[pin.key] = pin.mod_revision, since if revision == pin.mod_revision else now
+                if now - self._pins[pin.key][1] < _PIN_LIFE_US and pin.value.isdigit():
                     revisions.append(int(pin.value))
         return revisions
 
@@ -134,4 +136,4 @@ class Upkeep:
 
 
 def pin_key(prefix: bytes) -> bytes:
-    return prefix + b":backup"
+    return prefix + b":backup:"

@@ -47,7 +47,8 @@ class SqliteStore:
             raise sqlite3.DatabaseError("it is another program's database")
         self._db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-            "PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 67108864;" + ("" if ours else _SCHEMA)
+            "PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 134217728; PRAGMA wal_autocheckpoint = 20000;"
+            + ("" if ours else _SCHEMA)
         )
 
     async def heads(self) -> dict[str, Head]:

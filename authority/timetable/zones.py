@@ -53,7 +53,9 @@ def parse_instant(text: str, in_zone: str, what: str) -> Utc:
         raise InvalidRequest(f"{what} {text} is naive: give it a UTC offset, or name its zone")
     first, second = (moment.replace(tzinfo=zone(in_zone), fold=fold) for fold in (0, 1))
     if first.astimezone(UTC) > second.astimezone(UTC):
-        raise InvalidRequest(f"{what} {text} does not exist in {in_zone}: the clocks jump over it")
+        raise InvalidRequest(
+            f"{what} {text} does not exist in {in_zone}: the clocks jump over it. Give a time before or after"
+        )
     if first.astimezone(UTC) < second.astimezone(UTC):
         raise InvalidRequest(
             f"{what} {text} happens twice in {in_zone}: give {first.isoformat()} or {second.isoformat()}"

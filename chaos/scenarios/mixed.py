@@ -28,10 +28,21 @@ async def mixed(world: World) -> None:
 
 
 def _clock_fault(world: World, random: Random) -> AbstractContextManager[None]:
+    if random.random() < 0.2:
+        return _every_clock_stepped(world, random.choice((-HOUR_S, HOUR_S)))
     if random.random() < 0.6:
         process = random.choice([*world.authorities, *world.authorities, *world.workers])
         return world.clock_stepped(process, random.choice((-HOUR_S, -2, 2, HOUR_S, YEAR_S)))
     return _sources_fail(world, random)
+
+
+@contextlib.contextmanager
+def _every_clock_stepped(world: World, step_s: float) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for authority in world.authorities:
+            stack.enter_context(world.clock_stepped(authority, step_s))
+        with world.fault("no authority knows the time", holds=True):
+            yield
 
 
 @contextlib.contextmanager

@@ -10,11 +10,11 @@ groups:
           summary: "{{ $labels.instance }} does not answer."
           runbook: docs/runbook.md#authoritydown
       - alert: NoLeader
-        expr: max by (namespace) (clockfence_leader) == 0
+        expr: max by (namespace) (clockfence_leader) == 0 or absent(clockfence_leader)
         for: 30s
         labels: { severity: critical, via: prometheus }
         annotations:
-          summary: "No node leads {{ $labels.namespace }}."
+          summary: "No node leads {{ or $labels.namespace `any namespace` }}."
           runbook: docs/runbook.md#noleader
       - alert: AlertsUndelivered
         expr: increase(clockfence_alert_deliveries_total{outcome="failed"}[5m]) > 10

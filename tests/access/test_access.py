@@ -53,7 +53,7 @@ async def test_a_withdrawn_token_stops_working_even_on_an_open_stream(guarded, t
         serving = asyncio.create_task(worker.run())
         await connected(client)
         whole = token_file.read_text()
-        token_file.write_text("[[token")
+        token_file.write_text("token = 5")
         await until(lambda: "tokens_not_reloaded" in guarded.output())
         await client.status()
         token_file.write_text(whole)

@@ -1,6 +1,7 @@
 """The harness itself. CI plays every scenario with `clockfence chaos run`."""
 
 import os
+import re
 import signal
 import subprocess
 from dataclasses import replace
@@ -27,7 +28,7 @@ worker = Worker("elsewhere.invalid:1", namespace="production")
 @worker.handler("greet")
 def greet(run):
     name = run.step("look up", lambda: run.payload["name"])
-    run.effect("mail", lambda permit: open("sent", "a").write(name))
+    run.effect("mail", lambda permit: open("sent", "a").write(name) / 0)  # An error is no licence to repeat it.
 
 
 @scenario()
@@ -50,19 +51,23 @@ def test_a_users_handlers_run_in_a_users_scenario(tmp_path):
     (tmp_path / "mine.py").write_text(OWN)
     done = cli("chaos", "run", "mine:nap", "--worker", "mine:worker", "--payload", 'greet={"name": "x"}', cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f" {len((tmp_path / 'sent').read_text())} effects" in done.stdout
+    assert abs(len((tmp_path / "sent").read_text()) - int(re.search(r"(\d+) effects", done.stdout)[1])) <= 1
+    done = cli("chaos", "run", "mine:nap", "--worker", "mine:worker", cwd=tmp_path)
+    assert (done.returncode, "greet fails without any fault: TypeError" in done.stderr) == (2, True)
 
 
-async def test_ctrl_c_leaves_no_process_and_no_file(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+async def test_an_interruption_leaves_no_process_and_no_file(tmp_path, stop):
     def children():
         return Path(f"/proc/{harness.pid}/task/{harness.pid}/children").read_text().split()
 
     command = [*CLOCKFENCE, "chaos", "run", "leader-frozen"]
-    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}, stderr=subprocess.PIPE) as harness:
+    options = {"env": os.environ | {"TMPDIR": str(tmp_path)}, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, **options) as harness:
         await until(lambda: any(") T " in Path(f"/proc/{pid}/stat").read_text() for pid in children()), "the freeze")
         started = children()
-        harness.send_signal(signal.SIGINT)
-        assert (b"Traceback" in harness.stderr.read(), harness.wait()) == (False, 130)
+        harness.send_signal(stop)
+        assert (b"Traceback" in harness.stderr.read(), harness.wait()) == (False, 128 + stop)
     assert len(started) == 7
     assert ([pid for pid in started if Path(f"/proc/{pid}").exists()], list(tmp_path.iterdir())) == ([], [])
 

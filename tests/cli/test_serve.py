@@ -1,5 +1,7 @@
 import contextlib
 import json
+import subprocess
+import sys
 import urllib.request
 
 import pytest
@@ -112,3 +114,15 @@ def test_the_demo(store_url):
     done = cli("demo", "--store", store_url)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "The provider counted 3 calls, and expected 3.")
     assert all(words in done.stdout for words in ("CLOCK_UNCERTAIN", "StaleToken", "EXPIRED"))
+
+
+def test_the_sdk_and_the_host_clock_work_without_linuxs_own_calls():
+    code = """
+import os, sys, time
+del time.CLOCK_BOOTTIME, os.waitid
+from authority.clock import system
+from worker_sdk import _clock
+sys.platform = "darwin"
+assert system.read().mono <= system.mono() and _clock.now() <= _clock.now() and system.kernel_error_us() is None
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -144,3 +144,16 @@ def test_a_liar_cannot_narrow_the_bound_while_an_honest_source_is_silent():
     trust, now = Trust("ntp", "abc", Budget(500_000, 10**6)), Reading(0, 0, 0)
     trust.observe({"a": Sample(Bound(-10, 10), now), "b": Sample(Bound(9, 20), now), "c": "no answer"}, now)
     assert trust.bound(now) == (-10, 20)
+
+
+def test_an_override_yields_to_even_one_source_and_to_steps_that_add_up():
+    def reading(wall_us):
+        return Reading(10**12 + wall_us, 0, 0)
+
+    trust = Trust("ntp", "abc", Budget(500_000, 10**6))
+    assert trust.vouch(10**6, "sam", reading(0)) == ""
+    assert [bool(trust.judge(reading(us)).trusted) for us in (0, 400_000, 800_000)] == [True, True, False]
+
+    trust.observe({"a": Sample(Bound(10**9, 10**9), reading(0))}, reading(0))
+    assert trust.judge(reading(400_000)).trusted is None
+    assert "Set it right" in trust.vouch(10**6, "sam", reading(0))

@@ -76,6 +76,8 @@ async def test_only_an_etcd_that_is_ours_is_compacted_and_never_under_a_backup(o
     head = await other.commit("n", 0, b"h", {b"key": b"old"})
     async with other.snapshot() as backup:
         await other.commit("n", head.revision, b"h2", {b"key": b"new"})
+        async with other.snapshot():
+            pass
         await store.tidy(grown)
         assert await backup.scan("n", b"", b"z", 9) == [(b"key", b"old")]
     await store.tidy(grown)

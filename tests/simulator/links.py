@@ -168,6 +168,9 @@ class SimulatedStore:
         except TimeoutError:
             raise StoreError("no answer") from None
 
+    async def heads(self):
+        return await self._ask(lambda: finished(self._records.heads()))
+
     async def head(self, namespace):
         return await self._ask(lambda: finished(self._records.head(namespace)))
 

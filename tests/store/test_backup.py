@@ -55,6 +55,8 @@ async def test_a_backup_while_serving_restores_across_kinds_held_and_with_rising
         assert lease.token < (time.time() - 60) * 1e6 < (await worker.claim()).token < 2**53
     async with Client(second.address, namespace="second") as client:
         assert (await client.get_run("elsewhere")).state == "READY"
+    async with Client(second.address, namespace="not-in-the-backup") as client, client.lease("any") as later:
+        assert later.token > lease.token
 
 
 async def test_a_damaged_backup_changes_nothing_and_a_used_store_needs_replace(stage, client, tmp_path):
@@ -63,6 +65,8 @@ async def test_a_damaged_backup_changes_nothing_and_a_used_store_needs_replace(s
     assert json.loads(cli("backup", file, "--store", stage.store, "--json").stdout)["namespaces"] == ["default"]
     assert file.stat().st_mode & 0o077 == 0
     await client.enqueue("send", id="later")
+    for taken in (tmp_path / "store.db", tmp_path):
+        assert "is not a backup" in cli("backup", taken, "--address", stage.address).stderr
     whole = file.read_bytes()
     for damaged in (whole[:-1], whole[:60], b"", gzip.compress(gzip.decompress(whole)[:-6]), whole[:-6] + bytes(6)):
         bad.write_bytes(damaged)
@@ -149,3 +153,21 @@ async def test_history_is_exported_as_json_lines(stage, client):
     assert [(run["id"], run["payload"], run["steps"][0]["name"]) for run in runs] == [
         (id, {"note": "two\nlines"}, "email") for id in ("b\u2028", "a")
     ]
+
+
+async def test_a_rewind_shows_even_if_others_have_moved_etcds_revision_on(stage, etcd):
+    stage.store = etcd.url("bumped")
+    authority, store = await stage.authority(), open_store(stage.store)
+    await stage.client().enqueue("send", id="job")
+    authority.kill()
+    for _ in range(20):
+        lost = await store.commit(
+            "neighbour", (await store.head("neighbour")).revision, stored.Head(format=1).SerializeToString(), {}
+        )
+    await store.close()
+    authority.start()
+    await stage.client().get_run("job")
+    async with WireWorker(stage.address) as worker:
+        worker._hello.highest_token = lost.revision - 5
+        await worker.beat()
+    assert "has been rewound" in (await stage.client().status()).held

@@ -183,3 +183,33 @@ def test_a_namespace_at_its_limit_still_answers_duplicates_and_finishes_work(kit
     hire()
     kit.run_until_idle()
     assert kit.client.enqueue("job", LARGE).created
+
+
+@pytest.mark.parametrize("outlasts_by", ["a retry", "a doubt"])
+def test_an_id_is_remembered_for_as_long_as_its_run(kit, hire, outlasts_by):
+    charged, client = [], kit.client
+
+    async def body(run):
+        await run.effect("charge", lambda permit: charged.append(run.id) or 1 / (outlasts_by == "a retry"))
+        if run.attempt == 1:
+            raise DoNotRetry
+
+    hire(body)
+    client.enqueue("job", id="job")
+    kit.advance(29 * DAY)
+    client.retry_run("job") if outlasts_by == "a retry" else client.cancel_schedule("job")
+    for _ in range(2):
+        kit.advance(10 * DAY if outlasts_by == "a retry" else 31 * DAY)
+        prune(kit)
+    assert not client.enqueue("job", id="job").created
+    kit.run_until_idle()
+    assert charged == ["job"]
+
+
+def test_tombstones_of_a_cursor_and_its_schedule_both_go(kit):
+    kit.world.quota.history_bytes = 0
+    kit.client.cancel_schedule(kit.client.schedule("@daily", "job", id="cron").id)
+    for wait in (0, 8 * DAY):
+        kit.advance(wait)
+        prune(kit)
+    assert stored_keys(kit) == []

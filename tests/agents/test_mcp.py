@@ -1,0 +1,66 @@
+"""`clockfence mcp`, as the official client sees it."""
+
+import asyncio
+
+import mcp
+
+from chaos.stage import CLOCKFENCE
+from tests.helpers import listed
+
+
+def server(stage):
+    flags = "--action send --label user=42 --zone Europe/Berlin --min-interval 10m --max-schedules 3"
+    arguments = [*CLOCKFENCE[1:], "mcp", "--address", stage.address, *flags.split()]
+    return mcp.Client(mcp.StdioServerParameters(command=CLOCKFENCE[0], args=arguments))
+
+
+async def test_an_agent_schedules_lists_explains_and_cancels_and_a_repeat_makes_one(stage, client):
+    stage.worker("w")
+    async with server(stage) as agent:
+
+        async def call(tool, **arguments):
+            result = await agent.call_tool(tool, arguments)
+            assert not result.is_error, result.content
+            return result.structured_content
+
+        tools = {tool.name: tool.input_schema for tool in (await agent.list_tools()).tools}
+        assert tools["schedule"]["properties"]["action"]["enum"] == ["send"]
+        assert (await call("current_time"))["zone"] == "Europe/Berlin"
+
+        daily = {"description": "stand-up", "when": {"type": "cron", "cron": "0 9 * * *"}}
+        made = await asyncio.gather(*(call("schedule", **daily) for _ in range(3)))
+        assert (len({one["id"] for one in made}), sum(one["created"] for one in made)) == (1, 1)
+        assert "09:00:00 CE" in made[0]["next"]
+
+        soon = {"description": "tea", "when": {"type": "delay", "seconds": 0.01}}
+        await client.wait(once := (await call("schedule", **soon))["id"])
+        assert ((await call("schedule", **soon))["id"], len(stage.provider.calls(once))) == (once, 1)
+        assert (await call("explain_schedule", id=once))["runs"][0]["state"] == "SUCCEEDED"
+
+        assert [one["description"] for one in (await call("list_schedules"))["schedules"]] == ["stand-up"]
+        assert await call("cancel_schedule", id=made[0]["id"]) == {"cancelled": True}
+        assert (await call("schedule", **daily))["created"]
+
+
+async def test_an_agent_stays_within_its_actions_scope_interval_and_count(stage, client):
+    await client.schedule(600, "send", id="theirs", labels={"user": "7"})
+    await client.schedule(600, "refund", id="not-its-action", labels={"user": "42"})
+    async with server(stage) as agent:
+
+        async def refusal(tool, **arguments):
+            result = await agent.call_tool(tool, arguments)
+            return result.content[0].text if result.is_error else ""
+
+        def schedule(action="send", **when):
+            return refusal("schedule", description="x", when=when, action=action)
+
+        assert "one of: send" in await schedule("refund", type="delay", seconds=600)
+        assert "at least 10 min" in await schedule(type="interval", seconds=599)
+        assert "at least 10 min" in await schedule(type="cron", cron="0,59 0,23 1,2 * *")
+        assert "has passed" in await schedule(type="date", date="2020-01-01T09:00:00")
+        for id in ("theirs", "not-its-action", "absent"):
+            for tool in ("cancel_schedule", "explain_schedule"):
+                assert "there is no schedule" in await refusal(tool, id=id)
+        assert (await agent.call_tool("list_schedules", {})).structured_content == {"schedules": []}
+        assert [bool(await schedule(type="delay", seconds=600 + n)) for n in range(4)] == [False, False, False, True]
+    assert len(await listed(client.get_schedules())) == 5

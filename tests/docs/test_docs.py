@@ -1,0 +1,45 @@
+"""The manual is true of the product."""
+
+import dataclasses
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+import worker_sdk
+from authority.api.server import AUTHORITY
+from authority.cli.main import app
+from authority.cli.settings import Settings
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize(("page", "commands"), [("README.md", 4), ("docs/tutorial.md", 13)])
+def test_a_reader_can_follow_it(page, commands):
+    done = subprocess.run([sys.executable, "scripts/follow_docs.py", page], cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout.endswith(f"{commands} commands did as it says\n"), done.stderr
+
+
+def test_the_reference_names_the_whole_surface():
+    words = set(re.findall(r"[\w-]+", (ROOT / "docs/reference.md").read_text()))
+    classes = (worker_sdk.Client, worker_sdk.Worker, worker_sdk.Run)
+    methods = {name for kind in classes for name in dir(kind) if not name.startswith("_")} - {"hello"}
+    groups = get_command(app).commands
+    commands = {*groups, *(name for group in groups.values() for name in getattr(group, "commands", ()))}
+    flags = {f"--{field.name.replace('_', '-')}" for field in dataclasses.fields(Settings)}
+    assert {*worker_sdk.__all__, *methods, *commands, *flags, *AUTHORITY.methods_by_name} - words == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], (
+            anchor
+        )
