@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -67,9 +67,13 @@ def _one_of(*choices: str) -> Reader:
     return read
 
 
+def _listed(value: object) -> Sequence[object]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _many(read: Callable[[str], Any]) -> Reader:
     def read_all(value: object) -> tuple[Any, ...]:
-        parts = [part for item in (value if isinstance(value, list) else [value]) for part in _text(item).split(",")]
+        parts = [part for item in _listed(value) for part in _text(item).split(",")]
         items = tuple(read(part.strip()) for part in parts)
         if len(set(items)) < len(items):
             raise InvalidRequest("the same one is given twice")
@@ -79,8 +83,8 @@ def _many(read: Callable[[str], Any]) -> Reader:
 
 
 def _urls(value: object) -> tuple[str, ...]:
-    items = value if isinstance(value, list | tuple) else [value]
-    urls = tuple(url for item in items for url in re.split(r"\s*,\s*(?=https?://)", _text(item)))
+
+    urls = tuple(url for item in _listed(value) for url in re.split(r"\s*,\s*(?=https?://)", _text(item)))
     if not all(
         re.fullmatch(r"https?://([^/@\s]+@)?([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?]\S*)?", url) for url in urls
     ):
