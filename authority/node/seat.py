@@ -29,7 +29,7 @@ log = structlog.get_logger()
 _POLL_S = 0.1
 _UNCERTAIN_FOR_US = 2 * SECOND_US  # Nodes see the end of a shared outage a little apart.
 _PATIENCE_S = 0.5
-_FULL_RETRY_S = 1.0
+_LONGEST_FULL_PAUSE_S = 8.0
 _UNUSED_FOR_US = 10 * SECOND_US
 
 
@@ -82,6 +82,7 @@ class Seat:
         self._identity = identity
         self._quota = quota
         self._highest_token = 0
+        self._full_pause_s = 0.0
         self._log = log.bind(namespace=namespace)
         self._placed = asyncio.Event()  # It leads, or knows why not.
         self._stopping = False
@@ -142,7 +143,9 @@ class Seat:
                 await prune_full_store(self._store, state, self._clock, head)
         except StoreError as error:
             self._log.debug("no_room_made", why=str(error))
-        await asyncio.sleep(_FULL_RETRY_S)
+        # Defragmenting blocks each member in turn, so it is tried less and less often.
+        self._full_pause_s = min(2 * self._full_pause_s or _POLL_S, _LONGEST_FULL_PAUSE_S)
+        await asyncio.sleep(self._full_pause_s)
 
     @property
     def is_unused(self) -> bool:
@@ -220,7 +223,7 @@ class Seat:
         try:
             await leader.load(self._highest_token)
             keeper = asyncio.create_task(self.keep(leader))
-            self.leader = leader
+            self.leader, self._full_pause_s = leader, 0.0
             self._placed.set()
             self._log.info("leading", term=record.term, schedules=len(leader.state.schedules.by_id))
             if self._stopping:

@@ -9,8 +9,9 @@ from authority.clock import ntp_packet
 from authority.clock.bound import Bound, Reading
 from authority.clock.gate import Now
 from authority.core import keys, recovery
-from authority.core.batch import Batch
+from authority.core.batch import UNREADABLE, Batch
 from authority.core.quota import Quota
+from authority.core.records import decode_stowed
 from authority.core.state import State
 from authority.core.tick import tick
 from authority.core.views import run_message, schedule_message
@@ -66,6 +67,12 @@ def backup_file(data):
             backup.check_file(io.BytesIO(file), "it")
 
 
+def stowed_record(data):
+    with contextlib.suppress(*UNREADABLE):
+        schedule, _, at = decode_stowed(data)
+        schedule_message(schedule, at)
+
+
 def stored_record(data):
     """The first byte says which record of a sound store the rest replaces. A leader must still start, and answer."""
     records = dict(OPEN_RECORDS) | {OPEN_RECORDS[sum(data[:1]) % len(OPEN_RECORDS)][0]: data[1:]}
@@ -94,6 +101,7 @@ SEEDS = {
     cron_expression: [b"0 9 * * mon#2", b"*/15 2-4 L feb,mar 5L", b"@daily"],
     store_url: [b"sqlite:~/a.db", b"etcd://u:p@[::1]:2379,b/x?ca=c&compact=never&password_file=f"],
     backup_file: [b"clockfence backup\n" + b"".join(p.ByteSize().to_bytes(4) + p.SerializeToString() for p in _PAGES)],
+    stowed_record: [value for key, value in records_of_format(1) if key.startswith(b"later/")],
     stored_record: [bytes([number]) + value for number, (_, value) in enumerate(OPEN_RECORDS)],
 }
 """Sound inputs for each, to mutate."""

@@ -65,6 +65,10 @@ def fill(kit):
         client.enqueue("job", {"large": "x" * 3000} if id == "done" else [id], id=id, labels={"team": "a"})
     client.schedule("0 9 * * 1-5", "job", id="cron", zone="Europe/Berlin", expires_in=300, priority=2)
     client.schedule(timedelta(days=3), "job", id="later", key="account")
+    quota.resident, resident = 0, quota.resident
+    client.schedule(timedelta(days=2), "job", "y" * 3000, id="stowed", labels={"team": "b"})
+    client.schedule("@weekly", "job", id="stowed-cron")
+    quota.resident = resident
     client.schedule(10, "unstaffed", id="expired", start_within=5)
     client.enqueue("unstaffed", id="due")
     client.pause_schedule(client.schedule_every(60, "job", id="paused").id)

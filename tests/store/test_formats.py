@@ -39,7 +39,7 @@ def test_a_store_of_every_format_opens_whole_and_its_work_goes_on(tmp_path, numb
         client.send_event("waiting", "approval", "yes")
         client.resolve("doubt", "send", performed=True)
         kit.advance(timedelta(days=3))
-        for id in ("waiting", "doubt", "asleep", "later", "running", "cron:2027-01-05T08:00:00Z"):
+        for id in ("waiting", "doubt", "asleep", "later", "stowed", "running", "cron:2027-01-05T08:00:00Z"):
             assert client.get_run(id).state == "SUCCEEDED"
         assert client.get_run("later").token > expected["runs"]["running"]["token"]
         kit._do(kit.world.kill_authority())
