@@ -188,7 +188,7 @@ async def _stowed_part(
     items = []
     for at, data in zip(positions, await leader.get([keys.stowed(id) for _, id in positions]), strict=True):
         with contextlib.suppress(*UNREADABLE):
-            if data and (item := view(records.decode_stowed(data))) is not None:
+            if data and int((one := records.decode_stowed(data)).at) == at[0] and (item := view(one)) is not None:
                 items.append((at, item))
     return _Part(items, positions[-1] if len(positions) == query.most else None)
 

@@ -254,7 +254,7 @@ async def _each(
 
     results = [
         result(error=codes.encode_error(outcome)) if isinstance(outcome, ClockfenceError) else outcome
-        for outcome in await leader.ask_each(map(command, items), heartbeat=heartbeat)
+        for outcome in await leader.ask_each(map(command, items), leader.inbox.heartbeats if heartbeat else None)
     ]
     if staging.are_small(results):
         return results

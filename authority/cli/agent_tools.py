@@ -1,5 +1,6 @@
 """The tools that `clockfence mcp` gives an agent, and the bounds that it keeps them within."""
 
+import asyncio
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ class Bounds:
 class Tools:
     def __init__(self, client: Client, bounds: Bounds) -> None:
         self._client, self._bounds = client, bounds
+        self._one_at_a_time = asyncio.Lock()
 
     async def current_time(self) -> dict[str, str]:
         """The user's date, time and zone. Call this before you work out a date."""
@@ -48,11 +50,14 @@ class Tools:
         self._check_interval(fields or {}, now)
         call = json.dumps([action, description, fields], default=str).encode()
         labels = {**bounds.scope, _CALL_LABEL: sha256(call).hexdigest()[:16]}
-        if repeated := await self._made_before(labels, now):
-            return self._shown(repeated) | {"created": False}
-        if len(await self._own()) >= bounds.most_schedules:
-            raise LimitExceeded(f"there are already {bounds.most_schedules} schedules. Cancel one first")
-        made = await self._client.schedule_from_answer(answer, action, zone=bounds.zone, labels=labels, idempotent=True)
+        async with self._one_at_a_time:  # A model can make several calls at once.
+            if repeated := await self._made_before(labels, now):
+                return self._shown(repeated) | {"created": False}
+            if len(await self._own()) >= bounds.most_schedules:
+                raise LimitExceeded(f"there are already {bounds.most_schedules} schedules. Cancel one first")
+            made = await self._client.schedule_from_answer(
+                answer, action, zone=bounds.zone, labels=labels, idempotent=True
+            )
         return {"created": False} if made is None else self._shown(made) | {"created": made.created}
 
     async def list_schedules(self) -> dict[str, Any]:

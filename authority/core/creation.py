@@ -86,6 +86,8 @@ def _existing(batch: Batch, wanted: Creation) -> Schedule | None:
                 *([stowing.alike_key(definition)] if wanted.idempotent else []),
             ]
         batch.need(*needed)
+    if wanted.replace and not wanted.dry_run:
+        stowing.admit_or_discard(batch, definition.schedule_id)
     batch.admit(definition.task_id)
     found = batch.find_schedule(definition.schedule_id)
     if found is not None or not wanted.idempotent:

@@ -118,7 +118,8 @@ def _leaves_a_gap(run: Run) -> bool:
 def _forget(batch: Batch, run: Run) -> None:
     """Without its record, a backfill could not tell that this boundary ran."""
     id = run.definition.task_id
-    stowing.bring_back(batch, id)
+    if id not in batch.state.tasks:
+        stowing.bring_back(batch, id)
     if task := batch.state.tasks.get(id) or _read(batch, Kind.TASK, id, records.decode_task):
         first = run.span.first if run.span else run.scheduled_at
         before = task.forgotten or Span(first, run.scheduled_at, 0)

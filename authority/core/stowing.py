@@ -129,7 +129,8 @@ def find_alike(batch: Batch, definition: Definition) -> Schedule | None:
     if (key := alike_key(definition))[:-1] in batch.reindexed:
         raise BatchFull  # What was read of that index is out of date.
     id = batch.recall(key, bytes.decode)
-    return None if id is None else batch.find_schedule(id)
+    found = None if id is None else batch.find_schedule(id)
+    return found if found and found.state.live and found.definition.work == definition.work else None
 
 
 def bring_back(batch: Batch, id: str) -> None:
@@ -139,3 +140,22 @@ def bring_back(batch: Batch, id: str) -> None:
         if keys.stowed(id) not in batch.state.set_aside:
             batch.state.set_aside[keys.stowed(id)] = str(error)
             batch.log("record_set_aside", key=keys.stowed(id).decode(), why=str(error))
+
+
+def bring_back_indexed(batch: Batch, key: bytes) -> None:
+    """An index key outlives its record only if that could not be read, and was replaced."""
+    at_us, id = keys.index_position(key)
+    bring_back(batch, id)
+    admitted = batch.admitted.get(id)
+    if keys.stowed(id) not in batch.state.set_aside and not (admitted and int(admitted[1].at) == at_us):
+        batch.write(key, None)
+
+
+def admit_or_discard(batch: Batch, id: str) -> None:
+    """For a schedule that is being replaced: a record that cannot be read is given up."""
+    try:
+        batch.admit(id)
+    except Conflict:
+        batch.write(keys.stowed(id), None)
+        batch.state.set_aside.pop(keys.stowed(id), None)
+        batch.state.head.stowed -= 1

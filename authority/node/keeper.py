@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from itertools import groupby
+from typing import Self
 
 import structlog
 from google.protobuf.message import DecodeError
@@ -16,6 +17,7 @@ from authority.core.catalog import term
 from authority.core.state import State
 from authority.node.clock import Clock
 from authority.node.inbox import Command
+from authority.node.leader import Leader
 from authority.store.contract import Head, Page, Store, StoreError, pages
 from authority.store.wire import records_pb2 as stored
 from authority.timetable import zones
@@ -37,6 +39,16 @@ _ITEMS_AT_ONCE = 600  # So that pruning never holds up dispatch for long.
 class Keeper:
     def __init__(self, store: Store, state: State, clock: Clock, perform: Perform, *, puts: bool = True) -> None:
         self._store, self._state, self._clock, self._perform, self._puts = store, state, clock, perform, puts
+        self._catch_up: Callable[[], Awaitable[object]] = partial(perform, [])
+
+    @classmethod
+    def of(cls, leader: Leader) -> Self:
+        """Its commands go in the workers' lane, so that no crowd of clients can make a stowed schedule late."""
+        keeper = cls(
+            leader.journal.store, leader.state, leader.clock, partial(leader.ask_all, lane=leader.inbox.workers)
+        )
+        keeper._catch_up = partial(leader.ask_all, [lambda batch: None])
+        return keeper
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -61,9 +73,9 @@ class Keeper:
     async def _admit_until(self, kind: ScheduleType, until_us: int) -> None:
         of_kind = term("type", kind)
         async for page in pages(
-            self._store, self._state.namespace, keys.index(of_kind), keys.indexed(of_kind, until_us, ""), 100
+            self._store, self._state.namespace, keys.index(of_kind), keys.indexed(of_kind, until_us, ""), _PAGE
         ):
-            await self._perform([partial(stowing.bring_back, id=id.decode()) for _, id in page])
+            await self._perform([partial(stowing.bring_back_indexed, key=key) for key, _ in page])
 
     async def prune(self) -> None:
         if self._puts and self._state.head.undated_from and self._clock.now().trusted is not None:
@@ -117,7 +129,7 @@ class Keeper:
         """A value stays while any record that once named it still does, or if it was staged just now."""
         state, seen_since, in_use = self._state, self._clock.mono() - _STAGING_GRACE_US, b""
         if state.touched:
-            await self._perform([lambda batch: None])  # Whatever staged a value before then has been decided.
+            await self._catch_up()  # Whatever staged a value before then has been decided.
         async for page in self._pages(keys.USES, keys.end_of(keys.USES)):
             users = [key.split(b"/", 2)[2] for key, _ in page]
             places = [(b"open/" + user, b"done/" + user, b"later/" + user.partition(b"/")[2]) for user in users]

@@ -74,11 +74,11 @@ class Leader:
         return (await self.ask_all([command]))[0]
 
     async def ask_each(
-        self, commands: Iterable[Callable[[Batch], T]], *, heartbeat: bool = False
+        self, commands: Iterable[Callable[[Batch], T]], lane: deque[Job] | None = None
     ) -> list[T | ClockfenceError]:
         if self._ended:
             raise self._ended
-        lane = self.inbox.heartbeats if heartbeat else self.inbox.clients
+        lane = self.inbox.clients if lane is None else lane
         if len(lane) > MAX_WAITING:
             raise LimitExceeded(f"more than {MAX_WAITING:,} requests are waiting")
         outcomes = await self._submit(lane, commands)
@@ -86,10 +86,10 @@ class Leader:
             raise self._ended
         return outcomes
 
-    async def ask_all(self, commands: Iterable[Callable[[Batch], T]]) -> list[T]:
+    async def ask_all(self, commands: Iterable[Callable[[Batch], T]], lane: deque[Job] | None = None) -> list[T]:
         """Like `ask_each`, but raises the first refusal."""
         results = []
-        for outcome in await self.ask_each(commands):
+        for outcome in await self.ask_each(commands, lane):
             if isinstance(outcome, ClockfenceError):
                 raise outcome
             results.append(outcome)

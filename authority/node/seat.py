@@ -238,4 +238,4 @@ class Seat:
             leader.end(NotLeader(f"the namespace {self.namespace!r} is changing leader"))
 
     async def keep(self, leader: Leader) -> None:
-        await Keeper(self._store, leader.state, self._clock, leader.ask_all).run()
+        await Keeper.of(leader).run()

@@ -52,7 +52,7 @@ class World:
             await self._clock.sample()
         self._serving = asyncio.create_task(self._seat.run())
         self.leader = await self._seat.lead()
-        self.keeper = Keeper(self.store, self.leader.state, self._clock, self.leader.ask_all)
+        self.keeper = Keeper.of(self.leader)
         await self.keeper.reindex()
         self._up.set()
 

@@ -62,5 +62,6 @@ async def test_an_agent_stays_within_its_actions_scope_interval_and_count(stage,
             for tool in ("cancel_schedule", "explain_schedule"):
                 assert "there is no schedule" in await refusal(tool, id=id)
         assert (await agent.call_tool("list_schedules", {})).structured_content == {"schedules": []}
-        assert [bool(await schedule(type="delay", seconds=600 + n)) for n in range(4)] == [False, False, False, True]
+        refusals = await asyncio.gather(*(schedule(type="delay", seconds=600 + n) for n in range(8)))
+        assert sum("already 3 schedules" in refusal for refusal in refusals) == 5
     assert len(await listed(client.get_schedules())) == 5

@@ -107,3 +107,19 @@ def test_an_unreadable_stowed_record_is_set_aside_while_the_rest_run(kit, hire):
     kit.world.store.records["default"][b"later/a"] = b"\xff"
     kit.advance(600)
     assert ([run.id for run in seen], len(kit.client.status().set_aside)) == (["b"], 1)
+    kit.client.schedule(500, "job", id="a", replace=True)
+    assert [schedule.id for schedule in kit.client.get_schedules(action="job")] == ["a"]
+    kit.advance(600)
+    assert ([run.id for run in seen], kit.client.status().set_aside) == (["b", "a"], ())
+
+
+def test_pruning_beside_stowed_schedules_reads_the_store_a_few_times_only(kit, hire):
+    hire(concurrency=100)
+    kit.world.quota.resident = kit.world.quota.history_bytes = 0
+    kit.client.schedule(10**6, "job")
+    for number in range(100):
+        kit.client.schedule("@hourly", "job", id=f"s{number}", task_id=f"t{number}")
+    kit.advance(3600)
+    with mock.patch.object(kit.world.store, "get", wraps=kit.world.store.get) as get:
+        prune(kit)
+    assert (kit.client.status().counts["run_pruned"], get.call_count < 10) == (100, True)
