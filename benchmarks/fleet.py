@@ -1,6 +1,7 @@
 """Clockfence alone: python -m benchmarks.fleet [failover] [leases] [idle]"""
 
 import asyncio
+import compileall
 import contextlib
 import statistics
 import subprocess
@@ -12,6 +13,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+import worker_sdk
 from benchmarks.cluster import Authority, Cluster
 from chaos.clock import until
 from chaos.processes import Process
@@ -114,6 +116,7 @@ async def idle(folder: Path) -> None:
                 print(
                     f"idle on {'etcd' if members else 'SQLite'}: {await _share_of_a_core(authority, 20):.2%} of a core"
                 )
+    compileall.compile_dir(worker_sdk.__path__[0], quiet=1)  # As installing it would.
     grpc_s, sdk_s = (statistics.median(_import_s(module) for _ in range(15)) for module in ("grpc", "worker_sdk"))
     print(f"import grpc {grpc_s * 1000:.0f} ms, worker_sdk {sdk_s * 1000:.0f} ms: {sdk_s / grpc_s:.2f}x")
 
