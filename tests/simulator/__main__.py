@@ -5,20 +5,9 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.simulator.playing import play
+from tests.simulator.playing import play, play_some
 
 _CHUNK = 50
-
-
-def play_some(seeds):
-    """Returns the first violation with its seed, and what the histories held."""
-    tally = Counter()
-    for seed in seeds:
-        story = play(seed)
-        if story.universe.violation:
-            return (seed, story.universe.violation), tally
-        tally += story.faults + Counter(histories=1, runs=len(story.witness.runs), effects=story.witness.calls.total())
-    return None, tally
 
 
 def main():

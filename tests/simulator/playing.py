@@ -5,6 +5,7 @@ import gc
 import logging
 import sys
 import warnings
+from collections import Counter
 from unittest import mock
 
 import structlog
@@ -38,3 +39,14 @@ def play(seed, transcript=None):
         story.play()
         gc.collect(0)
     return story
+
+
+def play_some(seeds):
+    """Returns the first violation with its seed, and what the histories held."""
+    tally = Counter()
+    for seed in seeds:
+        story = play(seed)
+        if story.universe.violation:
+            return (seed, story.universe.violation), tally
+        tally += story.faults + Counter(histories=1, runs=len(story.witness.runs), effects=story.witness.calls.total())
+    return None, tally
