@@ -45,14 +45,19 @@ class Witness:
                 self._run_stored(process, record, blind)
             elif place == "later":
                 self.schedules.add(id)
+                if task := stored.Stowed.FromString(value).task:
+                    self._task_stored(stored.Task.FromString(task), blind)
             elif place.endswith("/step"):
                 self._step_stored(stored.Step.FromString(value))
             elif place.endswith("/schedule"):
                 self.schedules.add(id)
             elif place.endswith("/task"):
-                cursor_us = stored.Task.FromString(value).cursor_us
-                self.demand(not blind or self._cursors.get(id, cursor_us) == cursor_us, "P3", "a cursor moved blindly")
-                self._cursors[id] = cursor_us
+                self._task_stored(stored.Task.FromString(value), blind)
+
+    def _task_stored(self, task, blind):
+        moved = self._cursors.get(task.id, task.cursor_us) != task.cursor_us
+        self.demand(not (blind and moved), "P3", "a cursor moved blindly")
+        self._cursors[task.id] = task.cursor_us
 
     def _run_stored(self, process, record, blind):
         run, now_us = record.run, self._universe.true_us
