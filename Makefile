@@ -8,7 +8,7 @@ demo: .venv/runtime
 
 # The tests mostly wait on other processes, so they use more workers than cores.
 test: .venv/dev
-	$(BIN)/pytest -n 3 -q $(PYTEST_FLAGS)
+	$(BIN)/pytest -n 5 -q $(PYTEST_FLAGS)
 
 chaos: .venv/dev
 	$(BIN)/clockfence chaos run $(CHAOS_FLAGS)
