@@ -166,7 +166,9 @@ class World:
                 link.mend()
 
     @contextlib.asynccontextmanager
-    async def caught(self, *kinds: str) -> AsyncIterator[tuple[Process, Entry]]:
+    async def caught(
+        self, *kinds: str, where: Callable[[Entry], object] = lambda entry: True
+    ) -> AsyncIterator[tuple[Process, Entry]]:
         """Freeze the next worker that makes an entry of such a kind, right there, until the block ends."""
         loop, workers = asyncio.get_running_loop(), {worker.name: worker for worker in self.workers}
         seen: asyncio.Future[Entry] = loop.create_future()
@@ -175,7 +177,8 @@ class World:
         def trap(entry: Entry) -> None:
             job = self.history.jobs.get(entry.run_id)
             # One that expires, or holds a key, would end in some other way than being handed on.
-            if entry.kind in kinds and job and job.expires_s > entry.at_s + 60 and entry.fence_key == entry.run_id:
+            handed_on = job and job.expires_s > entry.at_s + 60 and entry.fence_key == entry.run_id
+            if entry.kind in kinds and handed_on and where(entry):
                 with contextlib.suppress(IndexError):
                     armed.pop()
                     workers[entry.worker].freeze()

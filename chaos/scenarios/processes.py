@@ -17,23 +17,22 @@ async def worker_freezes_after_claim(world: World) -> None:
 @scenario()
 async def worker_freezes_after_check(world: World) -> None:
     """A worker freezes after its last check. Only the provider's fence can stop it."""
-    own = world.history.own_handlers
-    if own:
-        world.traffic.payloads["send"] = {"fenced": True}
-        await world.linger(1.3)  # Until the jobs that were asked for earlier have run.
-    async with world.caught("acting", "call") as (_, check):
-        if own and check.idempotency_key:
-            await world.entry("call", check.run_id, lambda entry: entry.token > check.token)
-        else:
+    if not world.history.own_handlers:
+        async with world.caught("acting", "call"):
             await world.linger(4)
-    if own and check.idempotency_key:
-        await world.entry("fenced", check.run_id)
+        return
+    world.traffic.payloads["send"] = {"fenced": True}
+    async with world.caught("acting", where=lambda entry: entry.idempotency_key) as (_, check):
+        await world.entry("call", check.run_id, lambda entry: entry.token > check.token)
+    await world.entry("fenced", check.run_id)
 
 
 @scenario()
 async def worker_killed_in_effect(world: World) -> None:
     """A worker is killed before the provider is called, and another just after."""
-    for kinds in world.random.sample([("acting", "call"), ("call",)], 2):
+    # A user's handler may call the provider outside any effect.
+    before = ("acting",) if world.history.own_handlers else ("acting", "call")
+    for kinds in world.random.sample([before, ("call",)], 2):
         async with world.caught(*kinds) as (worker, _):
             with world.dead(worker):
                 await world.linger(0.5)
