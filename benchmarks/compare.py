@@ -18,6 +18,7 @@ RACES = {
     "pgqueuer-batch-1000": (drain, replace(_PGQUEUER, options={"batch_size": 1000}), 20_000),
     "effect": (drain, Entrant("clockfence", {"effect": True}), 20_000),
     "dbos": (drain, Entrant("dbos", creates_per_s=500), 3000),
+    "temporal": (drain, Entrant("temporal", creates_per_s=40), 500),
     "etcd-3": (drain, Entrant("clockfence", {"etcd": 3}, creates_per_s=2000), 20_000),
     "slow-disk": (drain, Entrant("clockfence", {"commit_ms": 4}), 20_000),
     "concurrency-32": (drain, Entrant("clockfence", {"concurrency": 32}), 20_000),

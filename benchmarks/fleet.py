@@ -117,7 +117,8 @@ async def idle(folder: Path) -> None:
                     f"idle on {'etcd' if members else 'SQLite'}: {await _share_of_a_core(authority, 20):.2%} of a core"
                 )
     compileall.compile_dir(worker_sdk.__path__[0], quiet=1)  # As installing it would.
-    grpc_s, sdk_s = (statistics.median(_import_s(module) for _ in range(15)) for module in ("grpc", "worker_sdk"))
+    in_turn = [(_import_s("grpc"), _import_s("worker_sdk")) for _ in range(25)]
+    grpc_s, sdk_s = map(statistics.median, zip(*in_turn, strict=True))
     print(f"import grpc {grpc_s * 1000:.0f} ms, worker_sdk {sdk_s * 1000:.0f} ms: {sdk_s / grpc_s:.2f}x")
 
 

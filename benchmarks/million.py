@@ -2,12 +2,13 @@
 
 import argparse
 import asyncio
+import contextlib
 import os
 import random
 import statistics
 import tempfile
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
@@ -20,7 +21,8 @@ from benchmarks.fleet import gap_after, leader_of, status_of, watched_dispatch
 from chaos.clock import until
 from worker_sdk import Client, Run, Worker
 
-_SAMPLE = 5000
+_SAMPLE, _ROUNDS = 5000, 5
+_SPARE_S = 130  # For comparing costs, a cold start and a failover.
 _DAY_S = 86_400
 _TURNING_SHARE = 0.15  # These are made last, and fall due during the run.
 _FILLS_PER_S = 1500  # No more than it can do, so that nothing falls due before the rest is measured.
@@ -83,20 +85,29 @@ class Million:
         start = datetime.fromtimestamp(self._first_s + random.uniform(0, self._window_s / 2), UTC)
         await anext(self._client.get_schedules(start=start))
 
-    async def measure(self) -> None:
+    async def fill(self, count: int) -> None:
+        await each_us(self._create() for _ in range(count))
+
+    async def _compare_costs(self, tenth: "Million") -> None:
+        """In turn, so that a change in the machine's speed is not taken for growth."""
+        rounds = [(await tenth.costs_us(), await self.costs_us()) for _ in range(_ROUNDS)]
+        for name in rounds[0][0]:
+            small_us, large_us = (
+                statistics.median(costs[name] for costs in side) for side in zip(*rounds, strict=True)
+            )
+            print(f"{name}: {small_us:,.0f} us at a tenth, {large_us:,.0f} us at all: {large_us / small_us:.2f}x")
+
+    async def measure(self, tenth: "Million") -> None:
         first = self._cluster.authorities[0]
-        empty_bytes, tenth, turning = first.memory_bytes(), self._count // 10, int(self._count * _TURNING_SHARE)
-        await each_us(self._create() for _ in range(tenth))
-        costs = [await self.costs_us()]
-        await each_us(self._create() for _ in range(self._count - tenth - turning))
+        empty_bytes, turning = first.memory_bytes(), int(self._count * _TURNING_SHARE)
+        await tenth.fill(self._count // 10)
+        await self.fill(self._count - turning)
         far = self._first_s, self._window_s
-        soon = self._first_s, self._window_s = time.time() + turning / _FILLS_PER_S + 75, turning / _TURNS_PER_S
-        await each_us(self._create() for _ in range(turning))
+        soon = self._first_s, self._window_s = time.time() + turning / _FILLS_PER_S + _SPARE_S, turning / _TURNS_PER_S
+        await self.fill(turning)
         self._first_s, self._window_s = far
-        costs.append(await self.costs_us())
+        await self._compare_costs(tenth)
         self._first_s, self._window_s = soon
-        for name, us in costs[0].items():
-            print(f"{name}: {us:,.0f} us at a tenth, {costs[1][name]:,.0f} us at all: {costs[1][name] / us:.2f}x")
         print(f"memory: {(first.memory_bytes() - empty_bytes) / self._count:,.0f} bytes each")
 
         first.kill()
@@ -122,14 +133,20 @@ class Million:
         )
 
 
-async def main(count: int, etcd: bool) -> None:
+@contextlib.asynccontextmanager
+async def _served(count: int, etcd: bool) -> AsyncIterator[Million]:
     with (
         tempfile.TemporaryDirectory(prefix="clockfence-bench-") as folder,
         Cluster(Path(folder), int(etcd), "--quota-backend-bytes", str(8 * 1024**3)) as cluster,
     ):
         await until(partial(status_of, cluster.start_authority()))
         async with Client(cluster.address, timeout=120) as client:
-            await Million(cluster, client, count).measure()
+            yield Million(cluster, client, count)
+
+
+async def main(count: int, etcd: bool) -> None:
+    async with _served(count, etcd) as whole, _served(count // 10, etcd) as tenth:
+        await whole.measure(tenth)
 
 
 if __name__ == "__main__":

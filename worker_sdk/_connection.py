@@ -6,7 +6,6 @@ import random
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import grpc
@@ -44,27 +43,33 @@ _TRANSIENT = (
 )
 
 
+File = str | os.PathLike[str]
+
+
+def _read(path: File) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
 @dataclass(frozen=True)
 class Tls:
     """PEM files. Without `ca`, the system's roots are trusted. `cert` and `key` are for mutual TLS."""
 
-    ca: str | Path | None = None
-    cert: str | Path | None = None
-    key: str | Path | None = None
+    ca: File | None = None
+    cert: File | None = None
+    key: File | None = None
 
     def credentials(self) -> grpc.ChannelCredentials:
         if (self.cert is None) != (self.key is None):
             raise InvalidRequest("a TLS certificate and its key go together")
         try:
-            ca, key, cert = (
-                None if path is None else Path(path).read_bytes() for path in (self.ca, self.key, self.cert)
-            )
+            ca, key, cert = (None if path is None else _read(path) for path in (self.ca, self.key, self.cert))
         except OSError as error:
             raise InvalidRequest(f"cannot read {error.filename}: {error.strerror}") from None
         return grpc.ssl_channel_credentials(ca, key, cert)
 
 
-TlsOption = bool | str | Path | Tls | grpc.ChannelCredentials | None
+TlsOption = bool | File | Tls | grpc.ChannelCredentials | None
 """True trusts the system's roots, and a path trusts that CA."""
 
 

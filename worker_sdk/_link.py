@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import secrets
+import os
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -45,7 +45,7 @@ class Link:
         self.connected = False
         self.clock_trusted = False
         self._hello = hello
-        self._hello.secret = secrets.token_hex(16)
+        self._hello.secret = os.urandom(16).hex()
         self._listener = listener
         self._beat_s = min(_LONGEST_BEAT_S, hello.lease_ttl_us / 1e6 / _clock.BEATS_PER_TTL)
         self._asked: dict[int, _Asked] = {}

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import secrets
+import os
 from collections.abc import Callable
 from typing import Self
 
@@ -64,7 +64,7 @@ class Lease:
 
     async def acquire(self, on_loss: Callable[[], None] = lambda: None) -> None:
         """Raises TimeoutError after the wait limit."""
-        self._request.holder, self._request.token = secrets.token_hex(16), 0
+        self._request.holder, self._request.token = os.urandom(16).hex(), 0
         try:
             async with asyncio.timeout(None if self._wait_us is None else self._wait_us / 1e6 + _GRACE_S):
                 await self._wait_for_turn()

@@ -11,6 +11,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 from authority.api.access import Access
 from authority.api.calls import Call, Calls, abort
 from authority.api.tls import ServerTls
+from authority.node import chores
 from authority.node.node import Node
 from worker_sdk.address import Address
 from worker_sdk.errors import ClockfenceError, Denied
@@ -78,11 +79,11 @@ class Server:
                 if reported.get(name) != serving:
                     reported[name] = serving
                     await self._health.set(name, status.SERVING if serving else status.NOT_SERVING)
-            await asyncio.sleep(_HEALTH_S)
+            await chores.rest(_HEALTH_S)
 
     async def _reload_tokens(self) -> None:
         while True:
-            await asyncio.sleep(_RELOAD_S)
+            await chores.rest(_RELOAD_S)
             self._access.reload()
 
 

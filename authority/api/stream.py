@@ -59,7 +59,7 @@ async def serve_worker(leader: Leader, frames: AsyncIterator[work.WorkerFrame], 
     arrived = leader.clock.mono()
     session, outbox = workers.session_for(first.hello, arrived), Outbox()
     leader.attach(session, outbox)
-    leader.post(partial(workers.connect, session=session, frame=first, arrived=arrived), heartbeat=True)
+    leader.post_heartbeat(partial(workers.connect, session=session, frame=first, arrived=arrived))
     pumps: list[asyncio.Future[Any]] = [
         asyncio.create_task(_receive(leader, session, first, frames)),
         asyncio.create_task(_transmit(leader, outbox, send)),
@@ -86,7 +86,7 @@ async def _receive(
         undecided_bytes = frame.ByteSize() + (undecided_bytes if leader.inbox.workers else 0)
         if frame.HasField("heartbeat") and not frame.HasField("hello"):
             beat = partial(workers.heartbeat, session=session, beat=frame.heartbeat, arrived=leader.clock.mono())
-            leader.post(beat, heartbeat=True)
+            leader.post_heartbeat(beat, may_wait_us=session.ttl_us // 50)
         for checked in map(requests.Checked, frame.requests):
             # The lane keeps its order, so chunks are written no later than the record that names them.
             for write in staging.writes(checked.staged):

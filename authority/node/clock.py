@@ -11,13 +11,14 @@ from authority.clock.gate import Now
 from authority.clock.sources import Source
 from authority.clock.trust import ROUNDS_TO_TRUST, Budget, Leap, Trust
 from authority.clock.units import Mono, Utc, spoken
+from authority.node import chores
 from authority.store.wire import records_pb2 as stored
 from worker_sdk.errors import ClockUncertain, Conflict
 from worker_sdk.wire import authority_pb2 as api
 
 log = structlog.get_logger()
 
-_WATCH_S = 0.2
+_WATCH_S = 0.25
 _UNVERIFIED = "unverified: it follows this host's clock, and can only catch steps"
 
 
@@ -63,7 +64,7 @@ class Clock:
     async def _watch(self) -> None:
         """Decisions judge the clock for themselves. This is so that an idle node notices too."""
         while True:
-            await asyncio.sleep(_WATCH_S)
+            await chores.rest(_WATCH_S)
             self.now()
 
     async def sample(self) -> None:

@@ -5,9 +5,10 @@ there are many, what survives a moment is frozen out of the collector's sight. C
 frees it; only a cycle among frozen objects must wait, until the work has drained.
 """
 
-import asyncio
 import gc
 from collections.abc import Callable
+
+from authority.node import chores
 
 _MANY = 10_000
 _BUSY_S, _CALM_S = 0.1, 1.0
@@ -26,4 +27,4 @@ async def pace(in_memory: Callable[[], int]) -> None:
         elif was_many and count < _MANY * 0.75:
             was_many = False
             gc.unfreeze()
-        await asyncio.sleep(_BUSY_S if was_many else _CALM_S)
+        await chores.rest(_BUSY_S if was_many else _CALM_S)

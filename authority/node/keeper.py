@@ -15,6 +15,7 @@ from authority.core import keys, pruning, stowing
 from authority.core.batch import Batch, BatchFull, NotRead
 from authority.core.catalog import term
 from authority.core.state import State
+from authority.node import chores
 from authority.node.clock import Clock
 from authority.node.inbox import Command
 from authority.node.leader import Leader
@@ -200,4 +201,4 @@ async def _every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
             pass  # The leader reports a store that is down.
         except Exception:
             log.exception("keeping_failed")  # The other chores must go on.
-        await asyncio.sleep(seconds)
+        await chores.rest(seconds)

@@ -36,7 +36,7 @@ MAX_WAITING = 50_000
 _PULSE_US = SECOND_US // 2  # An idle leader still commits this often, to show that it is alive.
 _JOBS_PER_BATCH = 1024
 _COMMAND_SHARE = 0.6  # Of a batch; the rest is kept for timers and dispatch.
-_LARGE_FLEET, _GATHER_BEATS_S = 100, 0.02
+_LARGE_FLEET, _GATHER_BEATS_US = 100, SECOND_US // 10
 _LONG_SHARE = 0.3
 _LOAD_PAGE = 1000
 _STALL_US = 300 * MILLISECOND_US
@@ -95,14 +95,21 @@ class Leader:
             results.append(outcome)
         return results
 
-    def post(self, command: Command, *, heartbeat: bool = False) -> None:
+    def post(self, command: Command) -> None:
         """Run a command for a worker. Its answer goes to the worker's outlet."""
         if not self._ended:
-            (self.inbox.heartbeats if heartbeat else self.inbox.workers).append(Job(command, None))
-            if not heartbeat or len(self.outlets) < _LARGE_FLEET:
-                self.wake()
-            elif len(self.inbox.heartbeats) == 1:  # A large fleet's heartbeats can share a commit.
-                asyncio.get_running_loop().call_later(_GATHER_BEATS_S, self.wake)
+            self.inbox.workers.append(Job(command, None))
+            self.wake()
+
+    def post_heartbeat(self, command: Command, may_wait_us: int = 0) -> None:
+        """It goes before all else. In a large fleet, those that can wait share a commit."""
+        if self._ended:
+            return
+        self.inbox.heartbeats.append(Job(command, None))
+        if len(self.outlets) < _LARGE_FLEET or may_wait_us < _GATHER_BEATS_US:
+            self.wake()
+        elif len(self.inbox.heartbeats) == 1:
+            asyncio.get_running_loop().call_later(_GATHER_BEATS_US / SECOND_US, self.wake)
 
     def attach(self, session: Session, outlet: Outlet) -> None:
         if self._ended:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import structlog
 
 from authority.core.quota import Quota
+from authority.node import chores
 from authority.node.clock import Clock
 from authority.node.seat import Identity, NotLeader, Seat, decode_head
 from authority.store.contract import Store, StoreError, Usage
@@ -100,7 +101,7 @@ class Node:
                         self.seat(namespace)
             for seat in [seat for seat in self.seats.values() if seat.is_unused and seat.namespace != "default"]:
                 self.seats.pop(seat.namespace).stop()
-            await asyncio.sleep(_DISCOVER_S)
+            await chores.rest(_DISCOVER_S)
 
     async def _watch_store(self) -> None:
         was_near = False
@@ -113,7 +114,7 @@ class Node:
                 was_near = self.quota.store_is_near_full
                 if any(seat.leader for seat in self.seats.values()):
                     await self.store.tidy(usage)
-            await asyncio.sleep(_MEASURE_S)
+            await chores.rest(_MEASURE_S)
 
     def _wake_seats(self) -> None:
         for seat in self.seats.values():

@@ -9,6 +9,7 @@ from typing import Protocol
 import structlog
 
 from authority.clock.units import SECOND_US, Mono, Utc
+from authority.node import chores
 from authority.node.node import Node
 from authority.ops.conditions import SEVERITIES, Condition, Conditions
 from worker_sdk.wire import authority_pb2 as api
@@ -62,7 +63,7 @@ class Alerts:
                 log.exception("alerting_failed")  # It must go on looking, whatever else is wrong.
             changed.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_S):
+                async with asyncio.timeout(chores.until_next_s(_LOOK_S)):
                     await changed.wait()
 
     def update(self, conditions: Iterable[Condition]) -> None:

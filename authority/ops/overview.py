@@ -1,6 +1,5 @@
 """What the status page shows. Each answer looks at a fixed number of records, however many there are."""
 
-import asyncio
 import json
 from collections import deque
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from authority.api import listing
 from authority.api.service import AuthorityService
 from authority.clock.units import SECOND_US, stamp
+from authority.node import chores
 from authority.node.leader import Leader
 from authority.node.node import Node
 from authority.node.seat import Seat
@@ -33,7 +33,7 @@ class Overview:
             clock = self._node.clock.message()
             offset_s = clock.offset_us / 1e6 if clock.HasField("offset_us") else None
             self._plot.append((offset_s, (clock.latest_us - clock.earliest_us) / 2e6, clock.trusted))
-            await asyncio.sleep(_PLOT_S)
+            await chores.rest(_PLOT_S)
 
     async def summary(self, seat: Seat) -> dict[str, Any]:
         status, now_us = await self._service.GetStatus(seat, api.GetStatusRequest()), int(self._node.clock.best_guess())
