@@ -13,8 +13,9 @@ from authority.clock import system
 from authority.clock.units import SECOND_US, to_datetime, to_utc
 from authority.timetable import zones
 from authority.timetable.boundaries import Between, Interval, each
-from authority.timetable.cron import cron
+from authority.timetable.cron import NEVER_FIRES, cron
 from worker_sdk import Schedule
+from worker_sdk.errors import InvalidRequest
 
 
 def next_times(
@@ -31,6 +32,8 @@ def next_times(
     zone = zones.zone_name(zone)
     start = system.read().wall if after is None else zones.parse_instant(after, zone, "--after")
     times = [to_datetime(at) for at in islice(each(cron(expression, zone), start), count)]
+    if not times:
+        raise InvalidRequest(f"{expression!r} never fires: {NEVER_FIRES}")
     Answer(times, times_table(times, zone)).print(as_json)
 
 

@@ -26,7 +26,7 @@ _FULL_BYTES = 900_000
 _OVERHEAD_BYTES = 220  # Per write: the store's key prefix and framing.
 _ROW_BYTES = 100  # What a stored record costs beyond its value.
 
-UNREADABLE = (DecodeError, ClockfenceError, ValueError)
+UNREADABLE = (DecodeError, ClockfenceError, ValueError, OverflowError)
 
 
 class NotRead(Exception):

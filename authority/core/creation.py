@@ -14,6 +14,7 @@ from authority.core.intake import Creation
 from authority.core.keys import Kind
 from authority.core.model import Run, Schedule, Task
 from authority.core.state import work_term
+from authority.timetable.cron import NEVER_FIRES
 from worker_sdk.enums import RunState, ScheduleState
 from worker_sdk.errors import Conflict, InvalidRequest
 from worker_sdk.wire import types_pb2 as types
@@ -219,7 +220,8 @@ def _plan_recurring(batch: Batch, definition: Definition, old: Schedule | None) 
         anchor = task.anchor if task and same_grid else moment(message.start_at) or now
         cursor = max(now, task.cursor) if task else now
         if timetable(message, anchor).next(cursor) is None:
-            raise InvalidRequest(f"the schedule would never run: it has no boundary left by {message.end_at}")
+            why = f"it has no boundary left by {message.end_at}" if message.end_at else NEVER_FIRES
+            raise InvalidRequest(f"the schedule would never run: {why}")
 
     def change(schedule: Schedule) -> None:
         if old is not None and not (task and old in task.schedules):

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from authority.clock.units import MILLISECOND_US, SECOND_US, Utc
-from authority.core import values
+from authority.core import limits, values
 from authority.timetable import zones
 from authority.timetable.boundaries import Between, Interval, Timetable
 from authority.timetable.cron import cron
@@ -144,7 +144,11 @@ def moment(text: str) -> Utc | None:
 
 
 def timetable(message: types.Definition, anchor: Utc) -> Timetable:
-    plain = cron(message.cron, message.zone) if message.cron else Interval(anchor, message.interval_us)
+    plain: Timetable
+    if message.cron:
+        plain = cron(message.cron, message.zone)
+    else:
+        plain = Interval(anchor, limits.check_duration(message.interval_us, "the interval", least_us=1))
     if message.start_at or message.end_at:
         return Between(plain, moment(message.start_at), moment(message.end_at))
     return plain

@@ -12,15 +12,19 @@ from authority.clock.units import Utc
 from authority.core import attempts, cursors, records, runs
 from authority.core.batch import Batch
 from authority.core.model import Run, Session, Task
+from authority.core.queues import Work
 from authority.core.throttle import Throttle
 from worker_sdk.enums import Verdict
 
+_CURSORS_PER_BATCH = 200  # Moving one costs several times as much as a claim, and many fall due on the minute.
 
-def dispatch(batch: Batch) -> None:
+
+def dispatch(batch: Batch) -> bool:
+    """True if it has left work that could start, for the next batch."""
     state = batch.state
     state.rate_opens_at = None
     if batch.now.trusted is None or batch.held:
-        return
+        return False
     throttles = {action: Throttle(batch, action) for action in state.staff if action in state.queues.backlog}
     # The highest priority goes first. Equals take turns, so that no backlog starves another action.
     turns: list[tuple[int, int, str]] = []
@@ -31,16 +35,19 @@ def dispatch(batch: Batch) -> None:
 
     for turn, action in enumerate(throttles):
         line_up(action, turn)
-    turn = len(throttles)
-    while turns and batch.fullness < 1:
+    turn, cursors_moved = len(throttles), 0
+    while turns and batch.fullness < 1 and cursors_moved < _CURSORS_PER_BATCH:
         action = heapq.heappop(turns)[2]
         if throttles[action].room > 0 and (session := _free_session(batch, action)):
-            if _start_front(batch, action, session, batch.now.trusted.earliest):
+            work = state.queues.front(action)
+            cursors_moved += isinstance(work, Task)
+            if work is not None and _start(batch, work, session, batch.now.trusted.earliest):
                 throttles[action].take()
                 state.staff[action] = state.staff.pop(action)  # To the back, for the next batch too.
             line_up(action, turn := turn + 1)
     for throttle in throttles.values():
         throttle.save()
+    return bool(turns)
 
 
 def _free_session(batch: Batch, action: str) -> Session | None:
@@ -55,11 +62,8 @@ def _free_session(batch: Batch, action: str) -> Session | None:
     return None
 
 
-def _start_front(batch: Batch, action: str, session: Session, earliest: Utc) -> bool:
+def _start(batch: Batch, work: Work, session: Session, earliest: Utc) -> bool:
     queues = batch.state.queues
-    work = queues.front(action)
-    if work is None:
-        return False
     if isinstance(work, Task):
         run = cursors.take(batch, work, earliest)
         if run is None:

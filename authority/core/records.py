@@ -1,6 +1,6 @@
 """The things in memory, to and from their stored records."""
 
-from authority.clock.units import Utc
+from authority.clock.units import Utc, to_datetime
 from authority.core.definition import Definition, Retry, timetable
 from authority.core.model import Drop, Run, Schedule, Stowed, Task
 from authority.store.wire import records_pb2 as stored
@@ -138,6 +138,7 @@ def encode_task(task: Task) -> bytes:
 def decode_task(data: bytes) -> Task:
     record = stored.Task.FromString(data)
     anchor = Utc(record.anchor_us)
+    to_datetime(Utc(record.cursor_us))  # A damaged one must fail here, and not when a run is named after it.
     return Task(
         record.id,
         record.definition,

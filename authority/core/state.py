@@ -43,7 +43,7 @@ class State:
     vacant: dict[NamedLease, None] = field(default_factory=dict)
     rate_opens_at: Utc | None = None
     stowable: dict[str, None] = field(default_factory=dict)  # Schedules that a batch had no room to stow.
-    more: bool = False  # The last batch was too full to dispatch all that it could have.
+    more: bool = False  # The last batch did not dispatch all that it could have.
 
     # Who does it.
     sessions: dict[str, Session] = field(default_factory=dict)  # By worker.

@@ -24,10 +24,10 @@ def tick(batch: Batch, *, lapse: bool = True) -> None:
     leases.grant_vacant(batch)
     _fire_timers(batch)
     stowing.settle_left_over(batch)
-    dispatch(batch)
+    left_some = dispatch(batch)
     stowing.settle(batch)
 
-    state.more = batch.fullness >= _SHARE or (batch.held and not state.head.held)
+    state.more = left_some or batch.fullness >= _SHARE or (batch.held and not state.head.held)
 
     trusted = batch.now.trusted is not None
     told = state.sessions.values() if trusted != state.told_trusted else list(batch.frames)

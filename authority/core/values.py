@@ -66,7 +66,7 @@ def split(text: str) -> tuple[str, Staged | None]:
 
 
 def is_reference(stored: str) -> bool:
-    return stored[:1] == _REFERENCE
+    return stored[:1] == _REFERENCE and stored.rpartition(":")[2].isdecimal()
 
 
 def staged_bytes(stored: str) -> int:

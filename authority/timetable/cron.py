@@ -22,6 +22,8 @@ _DST_LIMIT_S = 3 * 3600
 _HORIZON_S = 50 * 366 * _DAY_S  # The rarest date recurs within 40 years.
 _END_S = (date(9999, 1, 1) - date(1970, 1, 1)).days * _DAY_S
 
+NEVER_FIRES = "none of its times is still to come in that zone, as when all fall in the gap where summer time begins"
+
 _Firings = tuple[int, Sequence[int]]
 """Unix seconds: a base, and what to add to it for each firing."""
 

@@ -36,6 +36,12 @@ def test_next_works_offline():
     assert "Sun 2027-03-28 03:00:00 CEST  2027-03-28T01:00:00Z" in cli(*args).stdout
 
 
+def test_next_says_why_an_expression_never_fires():
+    ended = cli("next", "* 2 * mar 0L", "--zone", "Europe/Berlin")
+    assert ended.returncode == 2
+    assert "summer time" in ended.stderr
+
+
 def test_help_has_examples_and_the_shell_can_complete():
     groups = get_command(app).commands
     assert all(

@@ -47,7 +47,8 @@ def duration(data):
 
 def cron_expression(data):
     with contextlib.suppress(ClockfenceError):
-        assert cron(text(data), "Europe/Berlin").next(NOW_US) > NOW_US
+        # Elsewhere, summer time could swallow every firing.
+        assert cron(text(data), "UTC").next(NOW_US) > NOW_US
 
 
 def store_url(data):

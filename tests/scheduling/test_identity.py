@@ -153,6 +153,7 @@ def test_a_local_time_is_read_once_and_the_run_keeps_its_zone(kit, hire):
         ({"when": -1}, "delay must be"),
         ({"when": None}, "delay must be"),
         ({"when": "@daily", "end_at": at(-5)}, "never run"),
+        ({"when": "* 2 * mar 0L", "zone": "Europe/Berlin"}, "never run: .* summer time"),
         ({"when": "@daily", "start_at": at(9), "end_at": at(5)}, "before start_at"),
         ({"start_at": at(9)}, "for cron and interval"),
         ({"id": ""}, "id is empty"),

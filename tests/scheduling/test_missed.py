@@ -1,8 +1,10 @@
+from collections import Counter
 from datetime import timedelta
 
 import pytest
 
 from tests.helpers import at, history, seconds
+from worker_sdk import Worker
 
 OK = "SUCCEEDED"
 YEAR_S = 365 * 86_400
@@ -181,3 +183,18 @@ def test_jitter_is_within_its_limit_and_survives_a_restart(kit, hire):
     }
     assert len({run.started_at for run in seen}) == 20
     assert all(timedelta(0) <= run.started_at - run.scheduled_at < timedelta(seconds=30) for run in seen)
+
+
+def test_a_crowd_on_one_minute_starts_in_short_batches_and_none_is_left(kit):
+    worker, tokens = Worker(concurrency=1000), Counter()
+
+    @worker.handler("job")
+    async def job(run):
+        tokens[run.token] += 1
+
+    kit.add_worker(worker)
+    for number in range(450):
+        kit.client.schedule("* * * * *", "job", number)
+    kit.advance(61)
+    assert tokens.total() == 450
+    assert max(tokens.values()) == 200

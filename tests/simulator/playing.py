@@ -37,7 +37,7 @@ def play(seed, transcript=None):
         stack.callback(gc.enable)
         gc.disable()
         story.play()
-        gc.collect(0)
+        gc.collect(0 if seed % 50 else 2)  # Now and then, the earlier stories too.
     return story
 
 
