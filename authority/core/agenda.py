@@ -1,7 +1,11 @@
-"""A priority queue from which any item can be withdrawn."""
+"""A priority queue from which any item can be withdrawn.
 
-import heapq
+Not a heap: that keeps withdrawn entries until it is rebuilt, and rebuilding a large one stalls the event loop.
+"""
+
 from typing import Any, Generic, TypeVar
+
+from sortedcontainers import SortedList
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -10,10 +14,10 @@ K = TypeVar("K")
 class Agenda(Generic[K, T]):
     """Lowest key first; of equal keys, the one that was put first."""
 
-    __slots__ = ("_entries", "_heap", "_puts")
+    __slots__ = ("_entries", "_ordered", "_puts")
 
     def __init__(self) -> None:
-        self._heap: list[tuple[Any, int, T]] = []
+        self._ordered: SortedList[tuple[Any, int, T]] = SortedList()
         self._entries: dict[T, tuple[Any, int, T]] = {}
         self._puts = 0
 
@@ -24,26 +28,22 @@ class Agenda(Generic[K, T]):
         self.discard(item)
         self._puts += 1
         self._entries[item] = entry = (key, self._puts, item)
-        heapq.heappush(self._heap, entry)
+        self._ordered.add(entry)
 
     def discard(self, item: T) -> None:
-        # The heap keeps the entry until it surfaces, or until such entries outnumber the rest.
-        if self._entries.pop(item, None) and len(self._heap) > 2 * len(self._entries) + 64:
-            self._heap = list(self._entries.values())
-            heapq.heapify(self._heap)
+        if entry := self._entries.pop(item, None):
+            self._ordered.remove(entry)
 
     def first(self) -> tuple[K, T] | None:
-        while self._heap:
-            key, _, item = entry = self._heap[0]
-            if self._entries.get(item) is entry:
-                return key, item
-            heapq.heappop(self._heap)
-        return None
+        if not self._entries:
+            return None
+        key, _, item = self._ordered[0]
+        return key, item
 
     def pop_until(self, limit: K) -> T | None:
         """Take out the first item, if its key is at most `limit`."""
-        if self.first() is None or self._heap[0][0] > limit:
+        if not self._entries or self._ordered[0][0] > limit:
             return None
-        item = heapq.heappop(self._heap)[2]
+        item = self._ordered.pop(0)[2]
         del self._entries[item]
         return item

@@ -9,7 +9,7 @@ from authority.core.dispatch import dispatch
 from authority.core.model import Run
 from authority.core.state import State
 
-_TIMERS_PER_BATCH = 2048  # Waking writes nothing, so fullness alone would not keep a batch short.
+_TIMERS_PER_BATCH = 1024  # Waking writes nothing, so fullness alone would not keep a batch short.
 _SHARE = 0.75  # Of a batch; the rest is kept for dispatch.
 
 

@@ -1,0 +1,39 @@
+import weakref
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from authority.core.agenda import Agenda
+
+
+@given(st.lists(st.tuples(st.sampled_from(["put", "discard", "pop"]), st.sampled_from("abcde"), st.integers(0, 3))))
+def test_the_lowest_key_comes_first_and_equals_keep_their_order(moves):
+    agenda, keys = Agenda(), {}
+    for move, item, key in moves:
+        if move == "pop":
+            due = min((one for one in keys if keys[one] <= key), key=keys.get, default=None)
+            assert agenda.pop_until(key) == due
+            keys.pop(due, None)
+        elif move == "put":
+            agenda.put(item, key)
+            keys.pop(item, None)
+            keys[item] = key
+        else:
+            agenda.discard(item)
+            keys.pop(item, None)
+        first = min(keys, key=keys.get, default=None)
+        assert (agenda.first(), len(agenda)) == (first and (keys[first], first), len(keys))
+
+
+def test_a_withdrawn_item_is_freed_at_once_and_not_with_thousands_of_others():
+    class Item:
+        pass
+
+    agenda, item = Agenda(), Item()
+    agenda.put(Item(), 1)
+    agenda.put(item, 2)
+    agenda.discard(item)
+
+    watched = weakref.ref(item)
+    del item
+    assert watched() is None
