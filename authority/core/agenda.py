@@ -12,22 +12,22 @@ K = TypeVar("K")
 
 
 class Agenda(Generic[K, T]):
-    """Lowest key first; of equal keys, the one that was put first."""
+    """Lowest key first; of equal keys, the lowest rank, and then the one that was put first."""
 
     __slots__ = ("_entries", "_ordered", "_puts")
 
     def __init__(self) -> None:
-        self._ordered: SortedList[tuple[Any, int, T]] = SortedList()
-        self._entries: dict[T, tuple[Any, int, T]] = {}
+        self._ordered: SortedList[tuple[Any, int, int, T]] = SortedList()
+        self._entries: dict[T, tuple[Any, int, int, T]] = {}
         self._puts = 0
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def put(self, item: T, key: K) -> None:
+    def put(self, item: T, key: K, rank: int = 0) -> None:
         self.discard(item)
         self._puts += 1
-        self._entries[item] = entry = (key, self._puts, item)
+        self._entries[item] = entry = (key, rank, self._puts, item)
         self._ordered.add(entry)
 
     def discard(self, item: T) -> None:
@@ -37,13 +37,13 @@ class Agenda(Generic[K, T]):
     def first(self) -> tuple[K, T] | None:
         if not self._entries:
             return None
-        key, _, item = self._ordered[0]
+        key, _, _, item = self._ordered[0]
         return key, item
 
     def pop_until(self, limit: K) -> T | None:
         """Take out the first item, if its key is at most `limit`."""
         if not self._entries or self._ordered[0][0] > limit:
             return None
-        item = self._ordered.pop(0)[2]
+        item = self._ordered.pop(0)[-1]
         del self._entries[item]
         return item

@@ -30,6 +30,15 @@ def wake(batch: Batch, task: Task) -> None:
         batch.state.queues.join(task, place)
 
 
+def keep_place(batch: Batch, task: Task, earliest: Utc) -> None:
+    """Its cursor has moved and given no run. If it is still due, later work on its key must not slip ahead."""
+    while batch.fullness < 1 and task not in batch.state.queues.places:
+        if task.next is None or task.due_at(task.next) > earliest:
+            return
+        batch.state.timers.discard(task)
+        wake(batch, task)
+
+
 def take(batch: Batch, task: Task, earliest: Utc) -> Run | None:
     """Move the cursor. Returns the run that this gives, for the caller to save; or None if all had expired."""
     speaker, first = task.speaker, task.next

@@ -67,6 +67,7 @@ def _start(batch: Batch, work: Work, session: Session, earliest: Utc) -> bool:
     if isinstance(work, Task):
         run = cursors.take(batch, work, earliest)
         if run is None:
+            cursors.keep_place(batch, work, earliest)
             return False
         if run.fence_key in queues.holders or not _passes(batch, run):
             runs.save(batch, run)
@@ -76,7 +77,7 @@ def _start(batch: Batch, work: Work, session: Session, earliest: Utc) -> bool:
     else:
         # Too near its deadline to be sure, or the bound has just widened. A timer decides which.
         queues.leave(work)
-        batch.state.timers.put(work, work.due_at if earliest < work.due_at else work.deadline or work.due_at)
+        batch.state.set_timer(work, work.due_at if earliest < work.due_at else work.deadline or work.due_at)
         return False
     attempts.begin(batch, run, session)
     _deliver(batch, run, session)

@@ -48,9 +48,9 @@ def arm(batch: Batch, run: Run) -> None:
         state.undated.pop(run, None)
         dormant = is_paused(state, run) or (run.state is RunState.WAITING and run.wake_at is None)
         if (deadline := run.deadline) is not None:
-            state.timers.put(run, deadline if dormant else min(run.due_at, deadline))
+            state.set_timer(run, deadline if dormant else min(run.due_at, deadline))
         elif not dormant:
-            state.timers.put(run, run.due_at)
+            state.set_timer(run, run.due_at)
 
 
 def is_paused(state: State, run: Run) -> bool:
@@ -71,7 +71,7 @@ def wake(batch: Batch, run: Run, earliest: Utc) -> None:
         place = Place(definition.action, run.fence_key, definition.policy.priority, run.not_before, run.accepted)
         batch.state.queues.join(run, place)
         if deadline is not None:
-            batch.state.timers.put(run, deadline)
+            batch.state.set_timer(run, deadline)
 
 
 def resume(batch: Batch, run: Run, pause_us: int = 0) -> None:

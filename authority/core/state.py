@@ -54,6 +54,11 @@ class State:
 
     tally: Tally = field(default_factory=Tally)
 
+    def set_timer(self, work: Work, at: Utc) -> None:
+        """Those of one instant fire in order of acceptance, as a batch may end between two that share a key."""
+        owner = work if isinstance(work, Run) else work.speaker
+        self.timers.put(work, at, owner.accepted if owner else 0)
+
     def next_accepted(self) -> int:
         self.head.accepted += 1
         return self.head.accepted

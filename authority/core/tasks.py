@@ -15,7 +15,7 @@ def arm(state: State, task: Task) -> None:
     # Never stored, so that it follows the rules of today's tz database.
     task.next = task.timetable.next(task.cursor)
     if task.next is not None and task.speaker is not None:
-        state.timers.put(task, task.due_at(task.next))
+        state.set_timer(task, task.due_at(task.next))
 
 
 def save(batch: Batch, task: Task) -> None:

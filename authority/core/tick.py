@@ -22,9 +22,10 @@ def tick(batch: Batch, *, lapse: bool = True) -> None:
         else:
             leases.check_lapse(batch, held)
     leases.grant_vacant(batch)
-    _fire_timers(batch)
+    # Priority must see a whole crowd. But batches that write can add to it for ever, so those do not wait.
+    waking = _fire_timers(batch) and not batch.fullness
     stowing.settle_left_over(batch)
-    left_some = dispatch(batch)
+    left_some = waking or dispatch(batch)
     stowing.settle(batch)
 
     state.more = left_some or batch.fullness >= _SHARE or (batch.held and not state.head.held)
@@ -36,11 +37,11 @@ def tick(batch: Batch, *, lapse: bool = True) -> None:
     state.told_trusted = trusted
 
 
-def _fire_timers(batch: Batch) -> None:
-    """While the clock is uncertain no timer fires: nothing is dispatched, expired or skipped."""
+def _fire_timers(batch: Batch) -> bool:
+    """True if more are due. While the clock is uncertain none fires: nothing is dispatched, expired or skipped."""
     state, bound = batch.state, batch.now.trusted
     if bound is None:
-        return
+        return False
     for run in list(islice(state.undated, _TIMERS_PER_BATCH)):
         if batch.fullness >= _SHARE:
             break
@@ -53,6 +54,7 @@ def _fire_timers(batch: Batch) -> None:
             runs.wake(batch, work, bound.earliest)
         else:
             cursors.wake(batch, work)
+    return (timer := state.timers.first()) is not None and timer[0] <= bound.earliest
 
 
 def waits_us(state: State, now: Now) -> list[int]:

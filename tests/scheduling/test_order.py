@@ -1,0 +1,60 @@
+"""Due work is woken a part at a time, which must not show in the order of its starts."""
+
+from datetime import timedelta
+
+import pytest
+
+from authority.core import tick
+
+CROWD = 10
+SOON = timedelta(seconds=2)  # A worker that has been silent for long is given nothing.
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(tick, "_TIMERS_PER_BATCH", 2)
+
+
+def pause_and_resume(kit):
+    kit.client.pause_schedule("z-first")
+    kit.client.resume_schedule("z-first")
+
+
+@pytest.mark.parametrize("rearm", [lambda kit: kit.restart(), pause_and_resume], ids=["restart", "pause"])
+@pytest.mark.parametrize("recurs", [False, True], ids=["once", "interval"])
+def test_a_key_goes_by_acceptance_however_its_timers_were_set(kit, hire, rearm, recurs):
+    seen, at = hire(), kit.now + SOON
+    # Its expiry is written in the batch that wakes one of the two, so that batch dispatches.
+    kit.client.schedule(at - timedelta(seconds=1), "job", id="0-expires", expires_in=1)
+    kit.client.pause_schedule("0-expires")
+    for id in ("z-first", "a-second"):
+        if recurs:
+            kit.client.schedule_every(3600, "job", id, id=id, key="account", start_at=at)
+        else:
+            kit.client.schedule(at, "job", id, id=id, key="account")
+    rearm(kit)
+
+    kit.advance(60)
+
+    assert [run.payload for run in seen] == ["z-first", "a-second"]
+
+
+def test_a_cursor_keeps_its_place_on_a_key_while_its_expired_boundaries_are_written_off(kit, hire):
+    kit.client.schedule_every(10, "job", "boundary", key="account", missed="catch_up", expires_in=12)
+    kit.client.schedule(32, "job", "later", key="account")
+    kit.advance(35)
+    seen = hire()
+
+    kit.run_until_idle()
+
+    assert [run.payload for run in seen] == ["boundary", "later"]
+
+
+def test_the_highest_priority_goes_first_from_the_back_of_a_crowd(kit, hire):
+    seen, at = hire(), kit.now + SOON
+    for priority in [0] * CROWD + [9]:
+        kit.client.schedule(at, "job", priority, priority=priority)
+
+    kit.advance(60)
+
+    assert [run.payload for run in seen] == [9] + [0] * CROWD
