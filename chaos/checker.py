@@ -12,6 +12,7 @@ from chaos.provider import Entry
 
 _SCHEDULING_S = 0.1  # A process may lose the CPU between its last check and its note.
 _IN_FLIGHT_S = 0.5  # Work that was granted just before a hold may still start.
+_LATE_DELIVERY_S = 2.0
 
 
 def check(history: History) -> list[Violation]:
@@ -38,7 +39,7 @@ def _no_guessing(history: History) -> Iterator[Violation]:
             yield Violation("P3", f"{job.run_id} is recorded as expired before its time")
     for hold in (fault for fault in history.faults if fault.holds):
         for entry in _entries(history, "started", "acting"):
-            late = any(f.delays and f.start_s <= entry.at_s <= f.end_s + _IN_FLIGHT_S * 4 for f in history.faults)
+            late = any(f.delays and f.start_s <= entry.at_s <= f.end_s + _LATE_DELIVERY_S for f in history.faults)
             if hold.start_s + _IN_FLIGHT_S < entry.at_s < hold.end_s and not late:
                 yield Violation("P3", f"{entry.run_id} went on while {hold.what}", (entry,))
 

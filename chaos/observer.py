@@ -8,7 +8,7 @@ import inspect
 import logging
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from chaos.clock import elapsed_s
@@ -44,11 +44,19 @@ def _watch_effects(run: Run | SyncRun) -> None:
     effect = run.effect
 
     def watched(name: str, fn: Handler, **options: Any) -> Any:
+        async def declining(fn: Handler, permit: Permit) -> Any:
+            try:
+                result = fn(permit) if inspect.iscoroutinefunction(fn) else await asyncio.to_thread(fn, permit)
+                return await result if inspect.isawaitable(result) else result
+            except NotPerformed:
+                await asyncio.to_thread(note, "declined", run, name)
+                raise
+
         async def act(permit: Permit) -> Any:
             key = permit.idempotency_key if options.get("idempotent") else ""
             await asyncio.to_thread(note, "acting", run, name, key, elapsed_s())
             try:
-                result = await _declining(fn, permit, lambda: asyncio.to_thread(note, "declined", run, name))
+                result = await declining(fn, permit)
             except NotPerformed:
                 raise
             except Exception:
@@ -61,21 +69,12 @@ def _watch_effects(run: Run | SyncRun) -> None:
         if reconcile := options.get("reconcile"):
 
             async def ask(permit: Permit) -> Any:
-                return await _declining(reconcile, permit, lambda: asyncio.to_thread(note, "declined", run, name))
+                return await declining(reconcile, permit)
 
             options["reconcile"] = ask
         return effect(name, act, **options)
 
     run.effect = watched  # type: ignore[method-assign]
-
-
-async def _declining(fn: Handler, permit: Permit, tell: Callable[[], Awaitable[object]]) -> Any:
-    try:
-        result = fn(permit) if inspect.iscoroutinefunction(fn) else await asyncio.to_thread(fn, permit)
-        return await result if inspect.isawaitable(result) else result
-    except NotPerformed:
-        await tell()
-        raise
 
 
 def main(target: str) -> None:

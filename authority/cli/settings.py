@@ -83,7 +83,6 @@ def _many(read: Callable[[str], Any]) -> Reader:
 
 
 def _urls(value: object) -> tuple[str, ...]:
-
     urls = tuple(url for item in _listed(value) for url in re.split(r"\s*,\s*(?=https?://)", _text(item)))
     if not all(
         re.fullmatch(r"https?://([^/@\s]+@)?([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?]\S*)?", url) for url in urls

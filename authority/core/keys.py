@@ -88,6 +88,12 @@ def buried(until: Utc, *sequences: int) -> bytes:
     return BURIED + b"/".join(b"%016x" % number for number in (int(until), *sequences))
 
 
+def reburied(key: bytes, until: Utc) -> bytes:
+    """The same graves, until another time."""
+    moved = buried(until)
+    return moved + key[len(moved) :]
+
+
 def chunk(digest: str, number: int) -> bytes:
     return VALUES + f"{digest}/{number}".encode()
 

@@ -143,7 +143,7 @@ def unbury(batch: Batch, key: bytes, graves: stored.Filing, *, puts: bool = True
         else:
             batch.write(keys.done(Kind.SCHEDULE, schedule.id), None)
     if kept.schedules and puts:
-        batch.write(keys.buried(batch.now.mark + DAY_US) + key[len(keys.BURIED) + 16 :], kept.SerializeToString())
+        batch.write(keys.reburied(key, batch.now.mark + DAY_US), kept.SerializeToString())
     if puts or not kept.schedules:
         batch.write(key, None)
 
