@@ -1,13 +1,19 @@
-"""python -m tests.simulator --histories 100000, or --seed N for one history's transcript."""
+"""python -m tests.simulator --histories 100000, or --seed N for one history's transcript.
+
+With --programs, each history runs one generated handler program, and its replays are judged.
+"""
 
 import argparse
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from tests.simulator.playing import play, play_some
+from tests.simulator.replay.story import ReplayStory
+from tests.simulator.story import Story
 
-_CHUNK = 50
+_CHUNK = 20
 
 
 def main():
@@ -16,17 +22,22 @@ def main():
     parser.add_argument("--histories", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, help="processes; default: one for each core")
+    parser.add_argument("--programs", action="store_true", help="run generated handler programs")
     arguments = parser.parse_args()
+    kind = ReplayStory if arguments.programs else Story
     if arguments.seed is not None:
-        return play(arguments.seed, print).universe.violation
+        return play(arguments.seed, print, kind).universe.violation
 
     seeds, total = range(arguments.first, arguments.first + arguments.histories), Counter()
     with ProcessPoolExecutor(arguments.jobs) as pool:
-        for failure, tally in pool.map(play_some, (seeds[at : at + _CHUNK] for at in range(0, len(seeds), _CHUNK))):
+        chunks = (seeds[at : at + _CHUNK] for at in range(0, len(seeds), _CHUNK))
+        for failure, tally in pool.map(partial(play_some, kind), chunks):
             total += tally
             if failure:
                 pool.shutdown(cancel_futures=True)
-                return f"seed {failure[0]}: {failure[1]}\nRead it with: python -m tests.simulator --seed {failure[0]}"
+                seed, violation = failure
+                flags = f"{'--programs ' * arguments.programs}--seed {seed}"
+                return f"seed {seed}: {violation}\nRead it with: python -m tests.simulator {flags}"
             if total["histories"] % 5000 == 0:
                 print(f"{total['histories']:,} passed", flush=True)
     print("Passed:", ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in total.most_common()))

@@ -65,14 +65,16 @@ class Authority:
 
 
 class Hand:
-    def __init__(self, story):
+    """A worker. Without a handler of the story's own, it follows the story's scripts."""
+
+    def __init__(self, story, handler=None, **options):
         self._story, self._witness = story, story.witness
         self.process = story.universe.process(f"worker{next(story.lives)}", drift_ppm=700)
         self._worker = Worker(
             name=self.process.name, lease_ttl=story.random.choice(_TTLS_S), concurrency=3, drain_timeout=0.5
         )
         self._worker.connection = SimulatedConnection(story.network, self.process)
-        self._worker.handler("job")(self._handle)
+        self._worker.handler("job", **options)(handler or self._handle)
         self.dismissed = asyncio.Event()
         story.watch(self.process.create_task(self._serve()))
 

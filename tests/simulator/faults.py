@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tests.simulator.cast import Authority, Hand
+from tests.simulator.cast import Authority
 
 
 @contextlib.contextmanager
@@ -37,7 +37,7 @@ def worker_crash(story, random):
         hand.process.kill()
     yield f"{hand.process.name} {'drains' if drains else 'is killed'}"
     if hand in story.hands:
-        story.hands[story.hands.index(hand)] = Hand(story)
+        story.hands[story.hands.index(hand)] = story.start_worker()
 
 
 @contextlib.contextmanager

@@ -13,8 +13,8 @@ import structlog
 from tests.simulator.story import Story
 
 
-def play(seed, transcript=None):
-    story = Story(seed, transcript)
+def play(seed, transcript=None, kind=Story):
+    story = kind(seed, transcript)
 
     def log(logger, level, event):
         name = event.pop("event")
@@ -41,12 +41,12 @@ def play(seed, transcript=None):
     return story
 
 
-def play_some(seeds):
+def play_some(kind, seeds):
     """Returns the first violation with its seed, and what the histories held."""
     tally = Counter()
     for seed in seeds:
-        story = play(seed)
+        story = play(seed, kind=kind)
         if story.universe.violation:
             return (seed, story.universe.violation), tally
-        tally += story.faults + Counter(histories=1, runs=len(story.witness.runs), effects=story.witness.calls.total())
+        tally += story.counts
     return None, tally

@@ -55,10 +55,18 @@ class Story:
             mock.patch("worker_sdk._calls._calls_made", itertools.count()),
         ):
             self.network.nodes += [Authority(self, place) for place in range(self.random.choice((1, 1, 2)))]
-            self.hands = [Hand(self) for _ in range(2)]
+            self.hands = [self.start_worker() for _ in range(2)]
             self._director = self.universe.process("director")
             self.universe.run(self._director.create_task(self._direct()))
         return self.universe.violation
+
+    def start_worker(self):
+        return Hand(self)
+
+    @property
+    def counts(self):
+        """What the history held."""
+        return self.faults + Counter(histories=1, runs=len(self.witness.runs), effects=self.witness.calls.total())
 
     def watch(self, task):
         def check(task):
@@ -181,10 +189,10 @@ class Story:
 
     # What goes wrong.
 
-    async def _fault(self):
+    async def _fault(self, faults=FAULTS):
         random = self.random
         await asyncio.sleep(random.uniform(0, _STORM_S * 0.8))
-        fault = random.choice(FAULTS)
+        fault = random.choice(faults)
         self.faults[fault.__name__] += 1
         with fault(self, random) as what:
             self.say("FAULT", "%s", what)

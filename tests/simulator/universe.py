@@ -56,19 +56,33 @@ class Universe:
             if main.done():
                 main.result()
         finally:
-            asyncio._set_running_loop(None)
             self._dissolve()
+            asyncio._set_running_loop(None)
 
     def _dissolve(self):
         """Left to the garbage collector, their `finally` blocks would run in the middle of another history."""
         verdict, self._transcript = self.violation, None
         for process in self._processes:
             process.kill()
-        for task in (task for process in self._processes for task in process.tasks):
-            task._log_destroy_pending = False
-            with contextlib.suppress(BaseException):
-                task.get_coro().close()
+        for process in self._processes:
+            asyncio._set_running_loop(process)  # Otherwise what a `finally` block starts would stay on a real loop.
+            while process.tasks:
+                task, _ = process.tasks.popitem()
+                task._log_destroy_pending = False
+                with contextlib.suppress(BaseException):
+                    task.get_coro().close()
         self.violation = verdict
+
+
+class _Task(asyncio.Task):
+    """asyncio keeps tasks in sets. A hash that does not depend on an address keeps their order repeatable."""
+
+    def __init__(self, loop, coroutine, **options):
+        self._number = next(loop.task_numbers)
+        super().__init__(coroutine, loop=loop, **options)
+
+    def __hash__(self):
+        return self._number
 
 
 class Process(asyncio.AbstractEventLoop):
@@ -78,6 +92,8 @@ class Process(asyncio.AbstractEventLoop):
         self.alive = True
         self.backlog = None  # While it is paused or dead: what it would have done.
         self.tasks = {}
+        self.task_numbers = itertools.count()
+        self._task_factory = _Task
         self._rate = 1 + universe.random.uniform(-drift_ppm, drift_ppm) / 1e6
         self._origin_us = universe.random.randrange(10**12)
 
@@ -112,10 +128,16 @@ class Process(asyncio.AbstractEventLoop):
         self.universe.schedule(self.universe.true_us, self, handle := asyncio.Handle(callback, args, self, context))
         return handle
 
+    call_soon_threadsafe = call_soon
+
     def call_later(self, delay, callback, *args, context=None):
         at_us = self.universe.true_us + max(0, int(delay * 1e6 / self._rate)) + 2
-        self.universe.schedule(at_us, self, handle := asyncio.Handle(callback, args, self, context))
+        handle = asyncio.TimerHandle(self.time() + delay, callback, args, self, context)
+        self.universe.schedule(at_us, self, handle)
         return handle
+
+    def _timer_handle_cancelled(self, handle):
+        pass
 
     def call_at(self, when, callback, *args, context=None):
         return self.call_later(when - self.time(), callback, *args, context=context)
@@ -123,10 +145,17 @@ class Process(asyncio.AbstractEventLoop):
     def create_future(self):
         return asyncio.Future(loop=self)
 
-    def create_task(self, coroutine, **options):
-        self.tasks[task := asyncio.Task(coroutine, loop=self, **options)] = None
+    def create_task(self, coroutine, name=None, **options):
+        task = self._task_factory(self, coroutine, **options)
+        self.tasks[task] = None
         task.add_done_callback(self.tasks.pop)
         return task
+
+    def get_task_factory(self):
+        return self._task_factory
+
+    def set_task_factory(self, factory):
+        self._task_factory = factory
 
     def get_debug(self):
         return False

@@ -1,0 +1,122 @@
+"""One history of one generated program: faults and deploys, and then an operator who settles what is left."""
+
+import asyncio
+import contextlib
+from collections import Counter
+
+from tests.simulator import faults
+from tests.simulator.cast import Hand
+from tests.simulator.replay.interpreter import EDITED, FIRST, MENDED, Branch
+from tests.simulator.replay.oracle import Oracle
+from tests.simulator.replay.programs import Generator
+from tests.simulator.replay.provider import Provider
+from tests.simulator.story import Story
+from worker_sdk import Conflict, NotFound, Retry
+from worker_sdk.wire import types_pb2 as types
+
+_RUN_ID = "run"
+_RECOVERY_S = 120
+_RETRY = Retry(max_attempts=60, max_delay=0.2)
+
+
+@contextlib.contextmanager
+def authority_stall(story, random):
+    process = random.choice(story.network.nodes).process
+    process.pause()
+    yield f"{process.name} stalls"
+    process.resume()
+
+
+@contextlib.contextmanager
+def workers_crash(story, random):
+    story.replace_workers(drain=False)
+    yield "every worker is killed and replaced"
+
+
+@contextlib.contextmanager
+def deploy(story, random):
+    story.revision = EDITED
+    story.replace_workers(drain=random.random() < 0.5)
+    yield "an edited program is deployed"
+
+
+_FAULTS = (*faults.FAULTS, *[authority_stall, workers_crash, deploy] * 3)
+
+
+class ReplayStory(Story):
+    def __init__(self, seed, transcript=None):
+        super().__init__(seed, transcript)
+        self.quota.history_bytes = 10**9
+        self.ntp_error_us = 100
+        self.oracle = Oracle(self.universe.demand)
+        self.provider = Provider(self)
+        self.program = Generator(self.random).program()
+        self.revision = FIRST
+        self._passes = 0
+        self._events = set()
+
+    @property
+    def counts(self):
+        return self.faults + Counter(histories=1, passes=self._passes, effects=self.oracle.effects)
+
+    def start_worker(self):
+        revision = self.revision
+
+        async def handle(run):
+            self._passes += 1
+            self.say(run.id, "token %d starts revision %d", run.token, revision)
+            await Branch(self, run, revision).block(self.program)
+
+        return Hand(self, handle, version=str(revision))
+
+    def replace_workers(self, drain):
+        for hand in self.hands:
+            if drain:
+                hand.dismissed.set()
+            else:
+                hand.process.kill()
+        self.hands = [self.start_worker() for _ in self.hands]
+
+    def send_event_sometime(self, run_id, name):
+        async def send():
+            await asyncio.sleep(self.random.choice((0, 0.1, 0.6, 1.5)))
+            with contextlib.suppress(Conflict):
+                self.say("director", "sent %s: %s", name, await self._operator.send_event(run_id, name, "yes"))
+
+        if name not in self._events:
+            self._events.add(name)
+            self._director.after(0, lambda: self.watch(self._director.create_task(send())))
+
+    async def _direct(self):
+        self.say("director", "%s", self.program)
+        self._operator = self._client()
+        await self._operator.enqueue("job", "job", id=_RUN_ID, retry=_RETRY)
+        await asyncio.gather(*(self._fault(_FAULTS) for _ in range(self.random.randint(1, 4))))
+        self.stormy = False
+        self.say("director", "the faults have stopped")
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_RECOVERY_S):
+                while not self.witness.is_over(_RUN_ID):
+                    await asyncio.sleep(0.25)
+                    if self.witness.runs[_RUN_ID].state == types.RUN_STATE_IN_DOUBT:
+                        with contextlib.suppress(Conflict, NotFound):
+                            await self._settle()
+        run = self.witness.runs[_RUN_ID]
+        state = types.RunState.Name(run.state)
+        self.universe.demand(run.state == types.RUN_STATE_SUCCEEDED, "P8", "the run is left %s: %s", state, run.error)
+
+    async def _settle(self):
+        """Do what the run's explanation asks of an operator."""
+        explanation = await self._operator.explain(_RUN_ID)
+        self.say("director", "reads: %s", explanation.why)
+        for step in explanation.steps:
+            is_needed = step.lost and f"{step.name!r}" in explanation.why
+            if step.kind == "effect" and (step.state == "OPEN" or is_needed):
+                receipt = self.provider.receipts.get(step.idempotency_key)
+                await self._operator.resolve(_RUN_ID, step.name, performed=bool(receipt), result=receipt)
+        if "was=" in explanation.why:
+            self.universe.demand(self.revision != FIRST, "P8", "the run is held, though its code never changed")
+            if self.revision != MENDED:
+                self.revision = MENDED
+                self.replace_workers(drain=True)
+            await self._operator.retry_run(_RUN_ID)
