@@ -4,6 +4,7 @@ Usage: python -m chaos.observer MODULE:NAME
 """
 
 import asyncio
+import functools
 import inspect
 import logging
 import os
@@ -21,19 +22,21 @@ Handler = Callable[..., Any]
 
 
 def observed(handler: Handler) -> Handler:
-    def blocking(run: SyncRun) -> Any:
+    @functools.wraps(handler)
+    def blocking(run: SyncRun, *payload: Any) -> Any:
         note("started", run)
         _watch_effects(run)
         try:
-            return handler(run)
+            return handler(run, *payload)
         finally:
             note("ended", run)
 
-    async def on_loop(run: Run) -> Any:
+    @functools.wraps(handler)
+    async def on_loop(run: Run, *payload: Any) -> Any:
         _watch_effects(run)
         try:
             await asyncio.shield(asyncio.to_thread(note, "started", run, since_s=elapsed_s()))
-            return await handler(run)
+            return await handler(run, *payload)
         finally:
             asyncio.get_running_loop().run_in_executor(None, note, "ended", run)
 
@@ -52,6 +55,7 @@ def _watch_effects(run: Run | SyncRun) -> None:
                 await asyncio.to_thread(note, "declined", run, name)
                 raise
 
+        @functools.wraps(fn, assigned=())  # The effect's result keeps the type that `fn` is annotated with.
         async def act(permit: Permit) -> Any:
             key = permit.idempotency_key if options.get("idempotent") else ""
             await asyncio.to_thread(note, "acting", run, name, key, elapsed_s())

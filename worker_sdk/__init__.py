@@ -4,6 +4,7 @@ from worker_sdk._connection import Tls
 from worker_sdk._effect import Permit
 from worker_sdk.agents import SCHEDULE_SCHEMA, schedule_prompt
 from worker_sdk.client import Client
+from worker_sdk.context import RunIdFilter, current_permit, current_run
 from worker_sdk.enums import (
     ClockState,
     Missed,
@@ -35,9 +36,10 @@ from worker_sdk.errors import (
 from worker_sdk.lease import Lease
 from worker_sdk.options import Retry
 from worker_sdk.records import Claim, Explanation, RunRecord, Schedule, Span, Step
-from worker_sdk.run import Run, SyncRun
+from worker_sdk.run import Run
 from worker_sdk.status import Clock, Status
 from worker_sdk.sync_client import SyncClient, SyncLease
+from worker_sdk.sync_run import SyncRun
 from worker_sdk.worker import Worker
 
 __all__ = [
@@ -66,6 +68,7 @@ __all__ = [
     "Retry",
     "Run",
     "RunExpired",
+    "RunIdFilter",
     "RunRecord",
     "RunState",
     "Schedule",
@@ -84,5 +87,7 @@ __all__ = [
     "Unavailable",
     "Verdict",
     "Worker",
+    "current_permit",
+    "current_run",
     "schedule_prompt",
 ]

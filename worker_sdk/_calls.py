@@ -96,7 +96,7 @@ class Calls:
         """In the order in which they began."""
         listed = self.pages("ListSteps", build(api.ListStepsRequest, run_id=run_id), api.StepPage)
         latest = {(step.kind, step.name): step async for step in listed}
-        return sorted(latest.values(), key=lambda step: step.sequence)
+        return sorted(latest.values(), key=lambda step: (step.sequence, step.position))
 
     def _batched(
         self, method: str, request: type[Message], response: type[Message], field: str = "items"

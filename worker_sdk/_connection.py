@@ -110,6 +110,10 @@ class Connection:
     def now(self) -> _clock.Mono:
         return _clock.now()
 
+    def backoff_s(self, seconds: float) -> float:
+        """How long a step's backoff takes on the event loop. In the test kit it takes no time."""
+        return seconds
+
     async def call(self, method: str, request: Message, response: type[M]) -> M:
         """Send the same request until a leader answers it. The caller bounds the time."""
         data, failures = request.SerializeToString(), 0

@@ -3,17 +3,23 @@
 import asyncio
 import inspect
 import logging
+import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from worker_sdk import _clock
 from worker_sdk._attempt import Attempt, Stop
 from worker_sdk._clock import Mono
+from worker_sdk._handler import Handler
 from worker_sdk._link import Link
-from worker_sdk._threads import is_async, on_thread
+from worker_sdk._replay.branches import Branches
+from worker_sdk._threads import on_thread
 from worker_sdk.client import Client
-from worker_sdk.errors import DoNotRetry
-from worker_sdk.run import Run, SyncRun
+from worker_sdk.context import Scope, scope
+from worker_sdk.errors import DoNotRetry, InvalidRequest, LimitExceeded
+from worker_sdk.run import Run
+from worker_sdk.sync_run import SyncRun
 from worker_sdk.wire import worker_pb2 as work
 
 log = logging.getLogger("clockfence.worker")
@@ -26,14 +32,12 @@ _Key = tuple[str, int]
 
 
 class Crew:
-    def __init__(
-        self, client: Client, hello: work.Hello, handlers: Mapping[str, Callable[..., Any]], slots: int
-    ) -> None:
+    def __init__(self, client: Client, hello: work.Hello, handlers: Mapping[str, Handler], slots: int) -> None:
         self.link = Link(client.calls.connection, hello, self)
         self.attempts: dict[_Key, Attempt] = {}
         self.draining = False
         self._client = client
-        self._handlers = {action: (fn, is_async(fn)) for action, fn in handlers.items()}
+        self._handlers = handlers
         self._slots = slots
         self._ttl_us = hello.lease_ttl_us
         self._tasks: set[asyncio.Task[None]] = set()
@@ -124,6 +128,15 @@ class Crew:
     def trust_returned(self) -> None:
         for attempt in self.attempts.values():
             attempt.poke()
+            attempt.check_waits()  # One that began without a clock can now be dated.
+
+    def woken(self, lease: work.Lease) -> None:
+        if attempt := self.attempts.get(_key(lease)):
+            attempt.check_waits()
+
+    def reconnected(self) -> None:
+        for attempt in self.attempts.values():
+            attempt.check_waits()
 
     async def _execute(self, key: _Key, attempt: Attempt) -> None:
         try:
@@ -136,24 +149,57 @@ class Crew:
             if attempt in self._threads:
                 self.link.beat()
 
-    async def _handle(self, attempt: Attempt) -> Any:
-        fn, on_loop = self._handlers[attempt.delivery.definition.action]
-        run = Run(attempt, self._client)
-        if on_loop:
-            return await fn(run)
+    async def _handle(self, attempt: Attempt) -> str:
+        handler = self._handlers[attempt.delivery.definition.action]
+        steps = await self._client.calls.steps(attempt.delivery.lease.run_id) if attempt.delivery.has_steps else ()
+        branches = Branches()
+        run = Run(attempt, self._client, handler, branches, steps)
+        branches.run = given = run if handler.is_async else SyncRun(run, branches)
+        scope.set(Scope(given, branches))
+        try:
+            arguments = (given, _payload(handler, attempt)) if handler.takes_payload else (given,)
+            if handler.is_async:
+                result = await handler.fn(*arguments)
+            else:
+                result = await self._on_thread(attempt, branches, partial(handler.fn, *arguments))
+            if attempt.calls is not None:
+                await run._replayer.finish()
+            return _result_json(handler, result)
+        finally:
+            branches.close()
+            scope.set(None)
+
+    async def _on_thread(self, attempt: Attempt, branches: Branches, handle: Callable[[], Any]) -> Any:
+        def handle_here() -> Any:
+            assert branches.threads is not None
+            branches.threads.own = threading.get_ident()
+            return handle()
 
         def thread_ended() -> None:
             self._threads.remove(attempt)
             if self._offered < self._slots:
                 self.link.beat()
 
-        blocking_run = SyncRun(run)
         self._threads.add(attempt)
-        result = await on_thread(lambda: fn(blocking_run), thread_ended)
+        result = await on_thread(handle_here, thread_ended)
         if inspect.iscoroutine(result):
             result.close()
             raise DoNotRetry("the handler returned a coroutine. Make it, and any decorator on it, `async def`")
         return result
+
+
+def _payload(handler: Handler, attempt: Attempt) -> Any:
+    try:
+        return handler.payload_codec.decode(attempt.delivery.definition.payload_json, "the payload")
+    except InvalidRequest as misfit:
+        raise DoNotRetry(str(misfit)) from None
+
+
+def _result_json(handler: Handler, result: object) -> str:
+    try:
+        return "" if result is None else handler.result_codec.encode(result, "the handler's result")
+    except (InvalidRequest, LimitExceeded) as unstorable:
+        raise DoNotRetry(str(unstorable)) from None  # Another attempt would only do the work again.
 
 
 def _key(lease: work.Lease) -> _Key:

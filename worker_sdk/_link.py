@@ -31,6 +31,10 @@ class Listener(Protocol):
 
     def trust_returned(self) -> None: ...
 
+    def woken(self, lease: work.Lease) -> None: ...
+
+    def reconnected(self) -> None: ...
+
 
 @dataclass(slots=True)
 class _Asked:
@@ -151,6 +155,7 @@ class Link:
             if not self.connected:
                 self.connected = True
                 log.info("connected to %s as %s", self.connection.address, self._hello.name)
+                self._listener.reconnected()
             for renewal in frame.renewals:
                 self._take_renewal(renewal)
             for delivery in frame.deliveries:
@@ -162,6 +167,8 @@ class Link:
             for reply in frame.replies:
                 if (asked := self._asked.get(reply.id)) and not asked.future.done():
                     asked.future.set_result((reply, asked.sent_at))
+            for lease in frame.wakes:
+                self._listener.woken(lease)
             was_trusted, self.clock_trusted = self.clock_trusted, frame.clock_trusted
             if self.clock_trusted and not was_trusted:
                 self._listener.trust_returned()

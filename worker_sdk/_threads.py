@@ -13,6 +13,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
+THREAD_NAME = "clockfence"
+
 
 def is_async(fn: object) -> bool:
     while isinstance(fn, functools.partial):
@@ -43,7 +45,7 @@ def on_thread(fn: Callable[[], T], finished: Callable[[], None] = lambda: None) 
         with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody waits.
             loop.call_soon_threadsafe(settle, *outcome)
 
-    threading.Thread(target=run, name="clockfence", daemon=True).start()
+    threading.Thread(target=run, name=THREAD_NAME, daemon=True).start()
     return future
 
 

@@ -3,21 +3,23 @@
 import asyncio
 import getpass
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Self, Unpack
 from zoneinfo import ZoneInfo
 
-from worker_sdk import agents, codes, tracing
+from worker_sdk import _typed, agents, codes, tracing
 from worker_sdk._calls import Calls, build, call_id
 from worker_sdk._connection import Connection, TlsOption
 from worker_sdk.enums import ClockState, RunState
 from worker_sdk.errors import ClockUncertain, InvalidRequest, NotFound
 from worker_sdk.lease import Lease
-from worker_sdk.options import Options, When, creation, timing
+from worker_sdk.options import Action, Options, Payload, When, creation, timing
 from worker_sdk.records import Explanation, RunRecord, Schedule, Step
 from worker_sdk.status import Clock, Status
 from worker_sdk.values import Duration, duration_us, encode_json, instant_us, optional_us
 from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.wire import types_pb2 as types
 
 _WAIT_HOLD_S = 10
 _CANCELS_AT_ONCE = 500
@@ -55,23 +57,31 @@ class Client:
 
     # Schedules.
 
-    async def schedule(self, when: When, action: str, payload: Any = None, **options: Unpack[Options]) -> Schedule:
+    async def schedule(
+        self, when: When, action: Action[Payload], payload: Payload | None = None, **options: Unpack[Options]
+    ) -> Schedule:
         """Run `action` after a delay, at a date, or by a cron expression."""
         return await self._create(creation(timing(when), action, payload, options))
 
     async def schedule_every(
-        self, interval: Duration, action: str, payload: Any = None, **options: Unpack[Options]
+        self, interval: Duration, action: Action[Payload], payload: Payload | None = None, **options: Unpack[Options]
     ) -> Schedule:
         """Run `action` at each multiple of `interval` from now, or from `start_at`."""
         when = {"interval_us": duration_us(interval, "the interval")}
         return await self._create(creation(when, action, payload, options))
 
-    async def enqueue(self, action: str, payload: Any = None, **options: Unpack[Options]) -> Schedule:
+    async def enqueue(
+        self, action: Action[Payload], payload: Payload | None = None, **options: Unpack[Options]
+    ) -> Schedule:
         """Run `action` as soon as a worker can."""
         return await self._create(creation({"delay_us": 0}, action, payload, options))
 
     async def schedule_from_answer(
-        self, answer: str | Mapping[str, Any], action: str, payload: Any = None, **options: Unpack[Options]
+        self,
+        answer: str | Mapping[str, Any],
+        action: Action[Payload],
+        payload: Payload | None = None,
+        **options: Unpack[Options],
     ) -> Schedule | None:
         """Schedule what a model answered to `agents.schedule_prompt`; None if that was no schedule.
 
@@ -181,9 +191,10 @@ class Client:
 
     # Runs.
 
-    async def get_run(self, id: str) -> RunRecord | None:
+    async def get_run(self, id: str, *, returns: object = None) -> RunRecord | None:
+        """With `returns`, the result of a run that has succeeded is of that type."""
         result = await self.calls.get_run(_checked(id))
-        return RunRecord.of(result.run) if result.HasField("run") else None
+        return _with_result(result.run, returns) if result.HasField("run") else None
 
     async def get_runs(
         self,
@@ -212,12 +223,13 @@ class Client:
                 if not run.state.finished:
                     unfinished.add(run.id)
 
-    async def wait(self, run_id: str, *, timeout: Duration | None = None) -> RunRecord:
+    async def wait(self, run_id: str, *, timeout: Duration | None = None, returns: object = None) -> RunRecord:
         """The run, once it is finished or in doubt. Raises TimeoutError after `timeout`, if one is given."""
         request = build(api.WaitRunRequest, id=_checked(run_id), hold_us=_WAIT_HOLD_S * 1_000_000)
         async with asyncio.timeout(None if timeout is None else duration_us(timeout, "timeout") / 1e6):
             while True:
-                run = RunRecord.of((await self.calls.call("WaitRun", request, api.RunResult, hold_s=_WAIT_HOLD_S)).run)
+                answer = await self.calls.call("WaitRun", request, api.RunResult, hold_s=_WAIT_HOLD_S)
+                run = _with_result(answer.run, returns)
                 if run.state.at_rest:
                     return run
 
@@ -225,12 +237,18 @@ class Client:
         """Stop it, even in flight. An effect that has started still reports. False if it was already over."""
         return (await self._change_run(id, api.ChangeRun.CHANGE_CANCEL)).changed
 
-    async def retry_run(self, id: str) -> RunRecord:
-        """Give a failed or cancelled run a fresh set of attempts. Its finished steps are replayed."""
-        return RunRecord.of((await self._change_run(id, api.ChangeRun.CHANGE_RETRY)).run)
+    async def retry_run(self, id: str, *, from_step: str | None = None) -> RunRecord:
+        """Give a failed, cancelled or held run a fresh set of attempts. Its finished steps are replayed.
 
-    async def _change_run(self, id: str, change: api.ChangeRun.Change) -> api.RunResult:
-        return await self.calls.change_run(build(api.ChangeRun, call_id=call_id(), id=id, change=change))
+        `from_step` forgets that call's pinned failure, so that it is tried again.
+        """
+        if from_step == "":
+            raise InvalidRequest("from_step is empty")
+        return RunRecord.of((await self._change_run(id, api.ChangeRun.CHANGE_RETRY, from_step)).run)
+
+    async def _change_run(self, id: str, change: api.ChangeRun.Change, from_step: str | None = None) -> api.RunResult:
+        request = build(api.ChangeRun, call_id=call_id(), id=id, change=change, from_step=from_step)
+        return await self.calls.change_run(request)
 
     async def get_steps(self, run_id: str) -> list[Step]:
         return [Step.of(step) for step in await self.calls.steps(run_id)]
@@ -249,7 +267,10 @@ class Client:
     async def resolve(
         self, run_id: str, effect: str, *, performed: bool, result: Any = None, note: str = "", by: str | None = None
     ) -> RunRecord:
-        """Say what became of an effect in doubt. The run resumes: it replays `result`, or tries the effect again."""
+        """Say what became of an effect in doubt. The run resumes: it replays `result`, or tries the effect again.
+
+        It also supplies a lost result, and answers for the new effect at which a run is held.
+        """
         if not isinstance(performed, bool):
             raise InvalidRequest(f"performed must be True or False, not {performed!r}")
         if result is not None and not performed:
@@ -317,6 +338,13 @@ class Client:
 
     async def status(self) -> Status:
         return Status.of(await self.calls.call("GetStatus", api.GetStatusRequest(), api.Status))
+
+
+def _with_result(message: types.Run, returns: object) -> RunRecord:
+    run = RunRecord.of(message)
+    if returns is None or run.state is not RunState.SUCCEEDED:
+        return run
+    return replace(run, result=_typed.of_type(returns).decode(message.result_json, f"the result of {run.id!r}"))
 
 
 def _checked(id: str) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Self, TypedDict
+from typing import Any, Self, TypeAlias, TypedDict, TypeVar
 
-from worker_sdk import codes
+from worker_sdk import _handler, codes
 from worker_sdk._calls import build, call_id
 from worker_sdk.errors import InvalidRequest
 from worker_sdk.values import Duration, duration_us, encode_json, optional_us
@@ -14,6 +14,10 @@ from worker_sdk.wire import types_pb2 as types
 
 When = Duration | datetime | str
 """A delay, a date, or a cron expression."""
+
+Payload = TypeVar("Payload")
+Action: TypeAlias = str | Callable[[Any, Payload], object] | Callable[[Any], object]
+"""An action's name, or the handler that is registered for it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,15 +79,28 @@ def timing(when: When) -> dict[str, Any]:
     return {"at": when} if isinstance(when, datetime) else {"delay_us": duration_us(when, "the delay")}
 
 
-def creation(when: dict[str, Any], action: str, payload: Any, options: Options) -> api.CreateSchedule:
+def _action_and_payload(action: str | Callable[..., Any], payload: Any) -> tuple[str, str]:
+    if not callable(action):
+        return action, encode_json(payload, "the payload")
+    name = _handler.action_of(action)
+    codec = _handler.payload_codec_of(action)
+    payload_json = codec.encode(payload, "the payload")
+    if codec.is_typed:
+        codec.decode(payload_json, "the payload")
+    return name, payload_json
+
+
+def creation(
+    when: dict[str, Any], action: str | Callable[..., Any], payload: Any, options: Options
+) -> api.CreateSchedule:
     """Checks types only. The authority checks the rest, for every language alike."""
     if unknown := options.keys() - Options.__optional_keys__:
         known = ", ".join(sorted(Options.__optional_keys__))
         raise InvalidRequest(f"unknown option {min(unknown)!r}; the options are {known}")
     get: Callable[[str], Any] = options.get
-    for name in ("task_id", "key", "zone"):
-        if get(name) == "":
-            raise InvalidRequest(f"{name} is empty")
+    for option in ("task_id", "key", "zone"):
+        if get(option) == "":
+            raise InvalidRequest(f"{option} is empty")
     policy = build(
         types.Policy,
         expires_in_us=optional_us(get("expires_in"), "expires_in"),
@@ -97,11 +114,12 @@ def creation(when: dict[str, Any], action: str, payload: Any, options: Options) 
         retry=retry_message(get("retry")),
     )
     zone = get("zone") or getattr(when.get("at"), "tzinfo", None)
+    name, payload_json = _action_and_payload(action, payload)
     definition = build(
         types.Definition,
         **({"at": _text(when["at"], "the time")} if "at" in when else when),
-        action=action,
-        payload_json=encode_json(payload, "the payload"),
+        action=name,
+        payload_json=payload_json,
         task_id=get("task_id"),
         key=get("key"),
         labels=get("labels"),

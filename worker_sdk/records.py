@@ -29,6 +29,12 @@ def optional_seconds(message: Any, field: str) -> float | None:
     return getattr(message, field) / 1e6 if message.HasField(field) else None
 
 
+def has_lost_its_result(step: types.Step) -> bool:
+    """Records from before the field `lost` show it by an error on an effect that its own worker reported as done."""
+    is_unmarked = step.kind == types.STEP_KIND_EFFECT and step.state == types.STEP_STATE_DONE and not step.settled_by
+    return step.lost or (is_unmarked and bool(step.error) and not step.result_json)
+
+
 def _moment(text: str) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
 
@@ -187,6 +193,9 @@ class RunRecord:
     finished_at: datetime | None
     result: Any
     error: str | None
+    traceback: str | None = None
+    held_at: str | None = None
+    """The call at which a replay stopped for an operator. `error` says why."""
 
     @classmethod
     def of(cls, message: types.Run) -> Self:
@@ -221,6 +230,8 @@ class RunRecord:
             finished_at=optional_instant(message, "finished_at_us"),
             result=decode_json(message.result_json),
             error=message.error or None,
+            traceback=message.traceback or None,
+            held_at=message.hold.name or None,
         )
 
 
@@ -241,6 +252,15 @@ class Step:
     note: str | None
     contradicted: bool
     wake_at: datetime | None
+    started_at: datetime | None = None
+    duration: float | None = None
+    traceback: str | None = None
+    pinned: bool = False
+    """The handler went on from this call's failure, so every replay meets it again."""
+    lost: bool = False
+    """The effect was performed, but its result could not be stored."""
+    version: str | None = None
+    """Of the handler that began the effect."""
 
     @classmethod
     def of(cls, message: types.Step) -> Self:
@@ -257,6 +277,12 @@ class Step:
             note=message.note or None,
             contradicted=message.contradicted,
             wake_at=optional_instant(message, "wake_at_us"),
+            started_at=optional_instant(message, "started_at_us"),
+            duration=optional_seconds(message, "duration_us"),
+            traceback=message.traceback or None,
+            pinned=message.HasField("pinned"),
+            lost=has_lost_its_result(message),
+            version=message.version or None,
         )
 
 

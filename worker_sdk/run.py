@@ -1,91 +1,92 @@
-"""What a handler is given."""
+"""What an `async def` handler is given."""
 
 import asyncio
-from collections.abc import Callable
-from contextvars import ContextVar
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal, Unpack
+from functools import cached_property, partial
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from worker_sdk import codes, tracing
+from worker_sdk import _concurrent, _follow_up, _typed
 from worker_sdk._attempt import Attempt, Stop
 from worker_sdk._calls import build
-from worker_sdk._effect import Effect, Held, Permit
-from worker_sdk._threads import blocking, invoke
+from worker_sdk._concurrent import Branch
+from worker_sdk._effect import Effect, Functions, Held, Permit
+from worker_sdk._facts import Facts
+from worker_sdk._handler import Handler
+from worker_sdk._replay.branches import Branches
+from worker_sdk._replay.history import PATCH_PREFIX, History, was_performed
+from worker_sdk._replay.replayer import Replayer
+from worker_sdk._replay.turns import Call
+from worker_sdk._step import try_step
+from worker_sdk._typed import Codec
 from worker_sdk.client import Client
-from worker_sdk.errors import ClockfenceError, InDoubt, InvalidRequest, NotPerformed, Unavailable
-from worker_sdk.options import Options, When, creation, timing
-from worker_sdk.records import Schedule, Span, optional_instant
-from worker_sdk.sync_client import SyncClient
-from worker_sdk.values import Duration, decode_json, duration_us, encode_json, instant, optional_us
-from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.context import Scope, scope
+from worker_sdk.errors import InvalidRequest, LimitExceeded
+from worker_sdk.options import Action, Options, Payload, Retry, When, creation, retry_message, timing
+from worker_sdk.records import Schedule, has_lost_its_result
+from worker_sdk.values import Duration, decode_json, duration_us, encode_json, instant_us, optional_us
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
+T = TypeVar("T")
+
 # Providers forget idempotency keys, commonly after 24 hours.
 _IDEMPOTENT_FOR = timedelta(hours=23)
-_HAND_BACK = Stop(work.Finish.ENDING_HANDED_BACK, "the worker is draining")
-
-_inside: ContextVar[tuple["Run", str] | None] = ContextVar("clockfence_step", default=None)
+_NAME_BYTES = 256
 
 
-class _Facts:
-    def __init__(self, delivery: work.Delivery) -> None:
-        self._delivery = delivery
-        self.id: str = delivery.lease.run_id
-        self.payload: Any = decode_json(delivery.definition.payload_json)
-        self.attempt: int = delivery.attempt
-        self.token: int = delivery.lease.token
-
-    @property
-    def action(self) -> str:
-        return self._delivery.definition.action
-
-    @property
-    def schedule_id(self) -> str:
-        return self._delivery.schedule_id
-
-    @property
-    def labels(self) -> dict[str, str]:
-        return dict(self._delivery.definition.labels)
-
-    @property
-    def fence_key(self) -> str:
-        return self._delivery.fence_key
-
-    @property
-    def scheduled_at(self) -> datetime:
-        """The boundary, in UTC. Use it where you would use "now": it is the same on every attempt."""
-        return instant(self._delivery.scheduled_at_us)
-
-    @property
-    def zone(self) -> str | None:
-        return self._delivery.definition.zone or None
-
-    @property
-    def expires_at(self) -> datetime | None:
-        return optional_instant(self._delivery, "expires_at_us")
-
-    @property
-    def coalesced(self) -> Span | None:
-        """The missed boundaries that this run stands for, if more than one."""
-        return Span.of(self._delivery.span)
+class StepOptions(TypedDict, total=False):
+    retry: Retry | None
+    timeout: Duration | None
+    was: str | Sequence[str]
 
 
-class Run(_Facts):
-    """A handler runs from its start on every attempt, and finished steps are replayed by name.
+class EffectOptions(TypedDict, total=False):
+    input: Any
+    idempotent: bool | Duration
+    reconcile: Callable[[Permit], Any] | None
+    on_doubt: Literal["hold", "assume_done"] | None
+    was: str | Sequence[str]
+
+
+class Run(Facts):
+    """A handler runs from its start on every attempt. Each durable call tells it again what it told it before.
 
     A wait, a drain or a lost lease stops the handler with `asyncio.CancelledError`.
     """
 
-    def __init__(self, attempt: Attempt, client: Client) -> None:
+    def __init__(
+        self, attempt: Attempt, client: Client, handler: Handler, branches: Branches, steps: Sequence[types.Step]
+    ) -> None:
         super().__init__(attempt.delivery)
         self.client = client
         self._attempt = attempt
-        self._used: set[tuple[bool, str]] = set()
-        self._loading: asyncio.Task[None] | None = None
-        self._recorded: dict[tuple[int, str], types.Step] = {}
-        self._doubts: set[str] = set()  # Left by earlier attempts.
+        self._handler = handler
+        self._branches = branches
+        self._steps = steps
+        self._patches: dict[str, bool] = {}
+        if steps:
+            _ = self._replayer  # It also reports the effects that a handler skips by making no call at all.
 
+    @cached_property
+    def _replayer(self) -> Replayer:
+        return Replayer(self._attempt, self._handler, self._branches, History(self._steps))
+
+    # Effects.
+
+    @overload
+    async def effect(
+        self, name: str, fn: Callable[[Permit], object], *, returns: type[T], **options: Unpack[EffectOptions]
+    ) -> T: ...
+    @overload
+    async def effect(self, name: str, fn: Callable[[Permit], Awaitable[T]], **options: Unpack[EffectOptions]) -> T: ...
+    @overload
+    async def effect(self, name: str, fn: Callable[[Permit], T], **options: Unpack[EffectOptions]) -> T: ...
+    @overload
+    async def effect(
+        self, name: str, fn: Callable[[Permit], object], *, returns: object, **options: Unpack[EffectOptions]
+    ) -> Any: ...
     async def effect(
         self,
         name: str,
@@ -95,11 +96,14 @@ class Run(_Facts):
         idempotent: bool | Duration = False,
         reconcile: Callable[[Permit], Any] | None = None,
         on_doubt: Literal["hold", "assume_done"] | None = None,
+        returns: object = None,
+        was: str | Sequence[str] = (),
     ) -> Any:
-        """Call `fn(permit)` once, and only while the run is current and fresh. Returns its JSON result.
+        """Call `fn(permit)` once, and only while the run is current and fresh. Returns its stored result.
 
         Raises `StaleToken` or `RunExpired` without calling it. If it raises anything but `NotPerformed`,
-        it may have happened: that is `InDoubt`, and the last three options say how that may be settled.
+        it may have happened: that is `InDoubt`, and `idempotent`, `reconcile` and `on_doubt` say how that
+        may be settled. `was` is the name that the effect had before a deploy.
         """
         if on_doubt not in (None, "hold", "assume_done"):
             raise InvalidRequest(f"on_doubt must be 'hold' or 'assume_done', not {on_doubt!r}")
@@ -107,164 +111,201 @@ class Run(_Facts):
         repeat_for = _IDEMPOTENT_FOR if idempotent is True else idempotent or 0
         begin = build(
             work.BeginEffect,
-            name=name,
             input_json=encode_json(input, f"the input of the effect {name!r}"),
             idempotent_for_us=duration_us(repeat_for, "idempotent"),
             reconcile=reconcile is not None,
             assume_done=on_doubt == "assume_done",
+            version=self._handler.version,
         )
-        done = await self._enter(types.STEP_KIND_EFFECT, name)
-        self._check_no_doubt()
-        if done is not None and done.state == types.STEP_STATE_NOT_PERFORMED:
-            raise NotPerformed(done.error.partition(": ")[2], final=done.final)
-        if done is not None and done.input_json == begin.input_json:
-            return decode_json(done.result_json)
-        attempt = self._attempt
-        if self._doubts and name not in self._doubts and done is None:
-            why = f"the effect {min(self._doubts)!r} is in doubt, and the handler went on to {name!r} instead"
-            await attempt.park(Stop(work.Finish.ENDING_FAILED, why), lambda: not self._doubts or attempt.doubt)
-        while True:
-            await self._boundary()
-            self._check_no_doubt()
-            entered = _inside.set((self, name))
-            try:
-                result = await Effect(attempt, begin, fn, reconcile).perform()
-            except Held:
-                with attempt.working():
-                    await attempt.until(lambda: attempt.link.clock_trusted or attempt.draining)
-            except NotPerformed:
-                self._settled(name)
-                raise
-            else:
-                self._settled(name)
-                return result
-            finally:
-                _inside.reset(entered)
-
-    async def step(self, name: str, fn: Callable[[], Any]) -> Any:
-        """Call `fn()` and record its JSON result. For work that is costly, but harmless to repeat."""
-        _check_callable(fn, name)
-        if (done := await self._enter(types.STEP_KIND_STEP, name)) is not None:
-            return decode_json(done.result_json)
-        await self._boundary()
-        entered = _inside.set((self, name))
+        functions = Functions(fn, reconcile, _typed.of_result(fn, returns))
+        call = await self._claim(types.STEP_KIND_EFFECT, name, was)
+        begin.name = call.name
+        record = await self._replayer.answer(
+            call, partial(self._perform, call, begin, functions), partial(self._with_same_input, begin)
+        )
+        if has_lost_its_result(record):
+            return self._replayer.lost_result(call.name, record.error)
         try:
-            with self._attempt.working(), tracing.stepping("step", name):
-                text = encode_json(await invoke(fn), f"the result of the step {name!r}")
-                await self._attempt.ask(work.Request(record_step=work.RecordStep(name=name, result_json=text)))
-        finally:
-            _inside.reset(entered)
-        return decode_json(text)
+            return functions.codec.decode(record.result_json, "it")
+        except InvalidRequest as misfit:
+            return self._replayer.lost_result(call.name, str(misfit))
+
+    async def _perform(self, call: Call, begin: work.BeginEffect, functions: Functions) -> types.Step:
+        attempt = self._attempt
+        with self._inside(call):
+            while True:
+                with contextlib.suppress(Held):
+                    return await Effect(self._replayer, call, begin, functions).perform()
+                await attempt.until(lambda: attempt.link.clock_trusted or attempt.draining)
+                if attempt.draining:
+                    attempt.stop(Stop(work.Finish.ENDING_HANDED_BACK, "the worker is draining"))
+                    attempt.check()
+
+    def _with_same_input(self, begin: work.BeginEffect, record: types.Step) -> types.Step:
+        """An effect that an operator passed over has no input on record."""
+        is_comparable = was_performed(record) and record.input_digest and record.input_json != begin.input_json
+        if is_comparable and decode_json(record.input_json) != decode_json(begin.input_json):
+            why = f"the input of the effect {begin.name!r} differs from the one first recorded"
+            self._replayer.fail(InvalidRequest(why))
+        return record
+
+    async def schedule(
+        self, name: str, when: When, action: Action[Payload], payload: Payload | None = None, **options: Unpack[Options]
+    ) -> Schedule:
+        """`client.schedule`, as an effect: a replay returns the same schedule, as it was when made."""
+        return await _follow_up.schedule(self, name, creation(timing(when), action, payload, options))
+
+    # Steps.
+
+    @overload
+    async def step(
+        self, name: str, fn: Callable[[], object], *, returns: type[T], **options: Unpack[StepOptions]
+    ) -> T: ...
+    @overload
+    async def step(self, name: str, fn: Callable[[], Awaitable[T]], **options: Unpack[StepOptions]) -> T: ...
+    @overload
+    async def step(self, name: str, fn: Callable[[], T], **options: Unpack[StepOptions]) -> T: ...
+    @overload
+    async def step(
+        self, name: str, fn: Callable[[], object], *, returns: object, **options: Unpack[StepOptions]
+    ) -> Any: ...
+    async def step(
+        self,
+        name: str,
+        fn: Callable[[], Any],
+        *,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        returns: object = None,
+        was: str | Sequence[str] = (),
+    ) -> Any:
+        """Call `fn()` and record its result. For work that is costly, but harmless to repeat.
+
+        `retry` tries it again within this attempt, and `timeout` limits each try.
+        """
+        _check_callable(fn, name)
+        policy, timeout_us = retry_message(retry), optional_us(timeout, "timeout")
+        codec = _typed.of_result(fn, returns)
+        call = await self._claim(types.STEP_KIND_STEP, name, was)
+
+        async def work_out() -> Any:
+            started_at = self._attempt.link.connection.now()
+            with self._inside(call):
+                result = await try_step(self._attempt, name, fn, policy, timeout_us)
+            return await self._record(call, result, codec, self._attempt.link.connection.now() - started_at)
+
+        return await self._replayer.answer(call, work_out, partial(self._decode, codec, "the result of the step"))
+
+    async def _record(self, call: Call, result: object, codec: Codec, duration_s: float) -> Any:
+        what = f"the result of the step {call.name!r}"
+        try:
+            text = codec.encode(result, what)
+            value = codec.decode(text, what)
+            record = work.RecordStep(name=call.name, result_json=text, duration_us=round(duration_s * 1e6))
+            await self._replayer.record(call, work.Request(record_step=record))
+        except (InvalidRequest, LimitExceeded) as unstorable:
+            self._replayer.fail(unstorable, final=True)
+        return value
+
+    def _decode(self, codec: Codec, what: str, record: types.Step) -> Any:
+        try:
+            return codec.decode(record.result_json, f"{what} {record.name!r}")
+        except InvalidRequest as misfit:
+            self._replayer.fail(misfit, final=True)
+
+    async def patched(self, name: str) -> bool:
+        """False in a run that passed this point before the code did so. The answer is the same on every replay."""
+        self._check_name(name)
+        call = await self._replayer.claim(types.STEP_KIND_STEP, PATCH_PREFIX + name)
+
+        async def decide() -> Any:
+            return await self._record(call, self._patches.setdefault(name, self._replayer.is_caught_up), Codec(), 0)
+
+        return bool(await self._replayer.answer(call, decide, partial(self._decode, Codec(), "the patch")))
+
+    # Waits.
 
     async def sleep(self, name: str, seconds: Duration) -> None:
         """Free the worker's slot, and go on later on any worker."""
-        await self._wait(types.STEP_KIND_SLEEP, name, duration_us(seconds, f"the sleep {name!r}"))
+        wait_us = duration_us(seconds, f"the sleep {name!r}")
+        await self._wait(name, work.BeginWait(kind=types.STEP_KIND_SLEEP, wait_us=wait_us))
 
-    async def wait_for_event(self, name: str, timeout: Duration | None = None) -> Any:
+    async def sleep_until(self, name: str, instant: datetime) -> None:
+        """Like `sleep`, until that instant has certainly come by the authority's clock."""
+        until_us = max(0, instant_us(instant, f"the end of the sleep {name!r}"))
+        await self._wait(name, work.BeginWait(kind=types.STEP_KIND_SLEEP, until_us=until_us))
+
+    @overload
+    async def wait_for_event(self, name: str, timeout: Duration | None = None, *, returns: type[T]) -> T: ...
+    @overload
+    async def wait_for_event(self, name: str, timeout: Duration | None = None, *, returns: object = None) -> Any: ...
+    async def wait_for_event(self, name: str, timeout: Duration | None = None, *, returns: object = None) -> Any:
         """Free the worker's slot until `client.send_event`, and return its value. Raises TimeoutError."""
-        step = await self._wait(types.STEP_KIND_EVENT, name, optional_us(timeout, "timeout"))
+        codec = _typed.of_type(returns)
+        step = await self._wait(
+            name, work.BeginWait(kind=types.STEP_KIND_EVENT, wait_us=optional_us(timeout, "timeout"))
+        )
         if step.state == types.STEP_STATE_TIMED_OUT:
             raise TimeoutError(f"the event {name!r} did not come within {step.wait_us / 1e6:g} s")
-        return decode_json(step.result_json)
+        return self._decode(codec, "the value of the event", step)
 
-    async def schedule(
-        self, name: str, when: When, action: str, payload: Any = None, **options: Unpack[Options]
-    ) -> Schedule:
-        """`client.schedule`, as an effect: a replay returns the same schedule, as it was when made."""
-        request = creation(timing(when), action, payload, options)
-        request.definition.dedupe = True  # A replay may send it again hours later.
+    async def _wait(self, name: str, wanted: work.BeginWait) -> types.Step:
+        call = await self._claim(wanted.kind, name)
+        wanted.name, wanted.select = name, _concurrent.selecting.get()
+        return await self._replayer.answer(call, partial(self._replayer.wait, call, wanted), lambda record: record)
 
-        async def create(permit: Permit) -> str:
-            request.call_id = permit.idempotency_key
-            try:
-                with tracing.scheduling(request.definition):
-                    result = await self.client.calls.create_schedule(request)
-            except Unavailable:
-                raise
-            except ClockfenceError as refusal:
-                raise NotPerformed(str(refusal)) from refusal
-            result.schedule.definition.payload_json = ""  # The handler has it, and it may be large.
-            return result.SerializeToString().hex()
+    # Several calls at once.
 
+    async def select(self, name: str, /, **calls: Branch) -> tuple[str, Any]:
+        """The keyword and the value of the first call to complete. The others are closed, on every replay too."""
+        made = _concurrent.awaitables(calls.values(), "select")
         try:
-            recorded = await self.effect(name, create, idempotent=True)
-        except NotPerformed as error:
-            raise error.__cause__ or error from None
-        result = api.ScheduleResult.FromString(bytes.fromhex(recorded))
-        result.schedule.definition.payload_json = request.definition.payload_json
-        return Schedule.of(result.schedule, result.created)
+            self._check_name(name)
+            if not made or _concurrent.count_effects(made) > 1:
+                raise InvalidRequest(
+                    f"the select {name!r} needs a call, and takes one effect at most: two could both happen"
+                )
+        except InvalidRequest:
+            _concurrent.discard(made)
+            raise
+        winner, value = await _concurrent.first_of(self._replayer, name, dict(zip(calls, made, strict=True)))
 
-    async def _wait(self, kind: types.StepKind, name: str, wait_us: int | None) -> types.Step:
-        if (done := await self._enter(kind, name)) is not None:
-            return done
-        wait = work.BeginWait(name=name, kind=kind, wait_us=wait_us)
-        with self._attempt.working():
-            reply, _ = await self._attempt.ask(work.Request(begin_wait=wait))
-        if reply.step.state == types.STEP_STATE_OPEN:
-            await self._attempt.park(wait)
-        return reply.step
+        async def label() -> str:
+            return winner
 
-    async def _enter(self, kind: types.StepKind, name: str) -> types.Step | None:
-        """Claim the name. Returns its record, if there is one to replay."""
+        if (recorded := await self.step(name, label)) != winner:
+            self._replayer.fail(InvalidRequest(f"{recorded!r} won the select {name!r}, and on replay {winner!r} did"))
+        return winner, value
+
+    async def gather(self, *calls: Branch) -> list[Any]:
+        """The calls' values, in order. If any fails, the first failure is raised once no step or effect is running."""
+        return await _concurrent.all_of(_concurrent.awaitables(calls, "gather"))
+
+    # What all calls share.
+
+    async def _claim(self, kind: types.StepKind, name: str, was: str | Sequence[str] = ()) -> Call:
+        earlier = (was,) if isinstance(was, str) else tuple(was or ())
+        for one in (name, *earlier):
+            self._check_name(one)
+        if kind == types.STEP_KIND_STEP and name.startswith(PATCH_PREFIX):
+            raise InvalidRequest(f"names that begin with {PATCH_PREFIX!r} are for run.patched")
+        return await self._replayer.claim(kind, name, earlier)
+
+    def _check_name(self, name: str) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise InvalidRequest(f"a step's name must be printable text, not {name!r}")
-        if (outer := _inside.get()) is not None and outer[0] is self:
-            raise InvalidRequest(f"{name!r} is inside {outer[1]!r}, and steps do not nest")
-        self._attempt.check()
-        if (slot := (kind == types.STEP_KIND_EVENT, name)) in self._used:
-            self._check_no_doubt()
-            kind_name = codes.STEP_KINDS.member(kind)
-            raise InvalidRequest(f"the {kind_name} name {name!r} is used twice in one attempt. In a loop, number it")
-        self._used.add(slot)
-        if self._delivery.has_steps:
-            self._loading = self._loading or asyncio.create_task(self._load())
-            if not self._loading.done():
-                with self._attempt.working():
-                    await asyncio.shield(self._loading)
-            self._loading.result()
-        return self._recorded.pop((kind, name), None)
+        if len(name.encode()) > _NAME_BYTES:
+            raise LimitExceeded(f"a step's name is longer than {_NAME_BYTES} bytes: {name[:40]!r}...")
+        if (here := scope.get()) is not None and here.call is not None and here.run._delivery is self._delivery:
+            raise InvalidRequest(f"{name!r} is inside {here.call!r}, and steps do not nest")
 
-    async def _load(self) -> None:
-        steps = await self.client.calls.steps(self.id)
-        acted = (step for step in steps if step.intents and step.state != types.STEP_STATE_NOT_PERFORMED)
-        last_acted = max((step.sequence for step in acted), default=0)
-        for step in steps:
-            # The handler took a refusal as its answer and acted on it, so it must get the same answer again.
-            if step.state in (types.STEP_STATE_DONE, types.STEP_STATE_TIMED_OUT) or 0 < step.refused_at < last_acted:
-                self._recorded[step.kind, step.name] = step
-            elif step.state == types.STEP_STATE_OPEN and step.kind == types.STEP_KIND_EFFECT:
-                self._doubts.add(step.name)
-
-    async def _boundary(self) -> None:
-        """Before new work. A draining worker hands the run back here."""
-        self._attempt.check()
-        if self._attempt.draining:
-            await self._attempt.park(_HAND_BACK)
-
-    def _settled(self, name: str) -> None:
-        if name in self._doubts:
-            self._doubts.remove(name)
-            self._attempt.poke()
-
-    def _check_no_doubt(self) -> None:
-        if self._attempt.doubt is not None:
-            raise InDoubt(f"no further effect may begin: {self._attempt.doubt}")
-
-
-class SyncRun(_Facts):
-    """`Run` as a plain `def` handler gets it: the same methods, without the awaits."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__(run._delivery)
-        self._inner = run
-        self._loop = asyncio.get_running_loop()
-        self.client = SyncClient.around(run.client, self._loop)
-
-    effect = blocking(Run.effect)
-    step = blocking(Run.step)
-    sleep = blocking(Run.sleep)
-    wait_for_event = blocking(Run.wait_for_event)
-    schedule = blocking(Run.schedule)
+    @contextlib.contextmanager
+    def _inside(self, call: Call) -> Iterator[None]:
+        entered = scope.set(Scope(self._branches.run or self, None, call.name))
+        try:
+            yield
+        finally:
+            scope.reset(entered)
 
 
 def _check_callable(fn: object, name: str) -> None:

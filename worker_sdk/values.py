@@ -1,9 +1,14 @@
 """Durations, instants and JSON values, to and from their form on the wire."""
 
+import dataclasses
 import json
 import re
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
 from typing import Any, TypeAlias
+from uuid import UUID
 
 from worker_sdk.errors import InvalidRequest, LimitExceeded
 
@@ -11,11 +16,13 @@ Duration: TypeAlias = float | timedelta
 """Seconds, or a timedelta."""
 
 MAX_DURATION_US = 200 * 366 * 86_400 * 1_000_000
+MAX_INSTANT_US = 7030 * 365 * 86_400 * 1_000_000
 MAX_VALUE_BYTES = 2 * 1024 * 1024
+MAX_FAILURE_BYTES = 64 * 1024
 MAX_NESTING = 100
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_CONVERTED = (date, time, timedelta, Decimal, UUID, Enum)
 _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 NUMBER = r"(?:\d+\.?\d*|\.\d+)"
 _PART = re.compile(rf"({NUMBER})\s*(ms|s|m|h|d|w)\s*", re.ASCII)
@@ -58,6 +65,31 @@ def instant(us: int) -> datetime:
     return _EPOCH + timedelta(microseconds=us)
 
 
+def import_pydantic(needed_for: str) -> Any:
+    try:
+        import pydantic
+    except ImportError:
+        raise InvalidRequest(f"{needed_for} needs Pydantic: install Clockfence with its `pydantic` extra") from None
+    return pydantic
+
+
+def is_converted(cls: type) -> bool:
+    """Is it a type that JSON lacks, and that is stored in the form that Pydantic gives it?"""
+    return issubclass(cls, _CONVERTED) or dataclasses.is_dataclass(cls) or hasattr(cls, "__pydantic_serializer__")
+
+
+def _convert(value: object) -> object:
+    if not is_converted(type(value)):
+        raise TypeError(f"an object of type {type(value).__name__} cannot be stored")
+    import_pydantic(f"a value of type {type(value).__name__}")
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, by_alias=False, round_trip=True)
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_convert)
+
+
 def encode_json(value: object, what: str) -> str:
     if value is None:
         return ""
@@ -65,10 +97,41 @@ def encode_json(value: object, what: str) -> str:
         check_shape(value, what)
         text = _ENCODER.encode(value)
         size = len(text) if text.isascii() else len(text.encode())
-    except (TypeError, ValueError) as error:
-        raise InvalidRequest(f"{what} is not a JSON value: {error}") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        field = _unstorable_field(value)
+        raise InvalidRequest(f"{what} is not a JSON value: {field and f'in the field {field!r}, '}{error}") from None
     check_size(size, what)
     return text
+
+
+def _unstorable_field(value: object) -> str:
+    """The path to the innermost part that cannot be encoded."""
+    path: list[str] = []
+    while len(path) < MAX_NESTING:
+        culprit = next(((name, part) for name, part in _fields(value) if not _is_storable(part)), None)
+        if culprit is None:
+            break
+        name, value = culprit
+        path.append(str(name))
+    return ".".join(path)[:200]
+
+
+def _fields(value: Any) -> Iterable[tuple[object, object]]:
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    if dataclasses.is_dataclass(value):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    return vars(value).items() if hasattr(type(value), "__pydantic_serializer__") else ()
+
+
+def _is_storable(value: object) -> bool:
+    try:
+        _ENCODER.encode(value).encode()
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True
 
 
 def decode_json(text: str) -> Any:

@@ -9,6 +9,7 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
+from worker_sdk import _handler
 from worker_sdk._calls import build
 from worker_sdk._connection import Connection, TlsOption
 from worker_sdk._crew import Crew
@@ -19,7 +20,7 @@ from worker_sdk.values import Duration, duration_us
 from worker_sdk.wire import worker_pb2 as work
 
 log = logging.getLogger("clockfence.worker")
-Handler = TypeVar("Handler", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Worker:
@@ -46,6 +47,7 @@ class Worker:
         self.handlers: dict[str, Callable[..., Any]] = {}
         self.lease_ttl = duration_us(lease_ttl, "lease_ttl") / 1e6
         self._drain_s = duration_us(drain_timeout, "drain_timeout") / 1e6
+        self._registered: dict[str, _handler.Handler] = {}
         self._declared: list[work.Handler] = []
         self._running: tuple[Crew, asyncio.Task[None]] | None = None
 
@@ -56,11 +58,17 @@ class Worker:
         retry: Retry | None = None,
         concurrency: int | None = None,
         rate_limit: float | tuple[int, Duration] | None = None,
-    ) -> Callable[[Handler], Handler]:
+        version: str | None = None,
+        strict: bool = False,
+    ) -> Callable[[Function], Function]:
         """Register a function for an action. A plain `def` runs on a thread.
 
         `retry` is for schedules that set none. `concurrency` and `rate_limit` (starts per second, or a
         pair of starts and a period) hold across all workers.
+
+        A run is held if its handler's `version` has changed, and it asks for a new effect without having
+        replayed one that was performed. The default is a digest of the function's module. With `strict`,
+        the run is held even if the version is the same.
         """
         if not isinstance(action, str):
             raise InvalidRequest('name the action, as in @worker.handler("send_digest")')
@@ -79,7 +87,9 @@ class Worker:
             rate_period_us=period_us,
         )
 
-        def register(fn: Handler) -> Handler:
+        def register(fn: Function) -> Function:
+            self._registered[action] = _handler.Handler(fn, version, strict)
+            _handler.register(action, fn)
             self.handlers[action] = fn
             self._declared.append(declared)
             return fn
@@ -96,6 +106,15 @@ class Worker:
         return build(
             work.Hello, name=name, lease_ttl_us=duration_us(self.lease_ttl, "lease_ttl"), handlers=self._declared
         )
+
+    def _crew(self, connection: Connection, hello: work.Hello) -> Crew:
+        handlers = {}
+        for action, fn in self.handlers.items():
+            registered = self._registered.get(action) or _handler.Handler(fn)
+            # A function that was put into `handlers` afterwards wraps the registered one, and keeps its version.
+            is_same = fn is registered.fn
+            handlers[action] = registered if is_same else _handler.Handler(fn, registered.version, registered.strict)
+        return Crew(Client(connection), hello, handlers, self.concurrency)
 
     async def run(self) -> None:
         """Work until SIGTERM or SIGINT, and then drain. A second signal cuts the drain short."""
@@ -114,7 +133,7 @@ class Worker:
             raise InvalidRequest("the worker is already running")
         if not self.handlers:
             raise InvalidRequest("the worker has no handlers")
-        crew = Crew(Client(self.connection), self.hello(), self.handlers, self.concurrency)
+        crew = self._crew(self.connection, self.hello())
         self._running = crew, asyncio.create_task(crew.run())
         self._running[1].add_done_callback(_log_failure)
         return self

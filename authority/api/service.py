@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from authority.api import door, listing, staging
 from authority.clock.units import DAY_US, SECOND_US, Utc
-from authority.core import backfill, control, creation, effects, explain, intake, leases, limits, rewind, steps, views
+from authority.core import backfill, control, creation, explain, intake, leases, limits, resolving, rewind, views, waits
 from authority.core.batch import Batch
 from authority.core.keys import Kind
 from authority.core.model import Run, Schedule
@@ -136,7 +136,7 @@ class AuthorityService:
         _id(request.run_id)
         leader = await seat.lead()
         request.result_json = await staging.stage_text(leader, request.result_json, "the result")
-        return await _run_after(leader, partial(effects.resolve, request=request))
+        return await _run_after(leader, partial(resolving.resolve, request=request))
 
     async def SendEvent(self, seat: Seat, request: api.SendEventRequest) -> api.SendEventResponse:
         limits.check_call_id(request.call_id)
@@ -144,7 +144,7 @@ class AuthorityService:
         _id(request.run_id)
         leader = await seat.lead()
         request.value_json = await staging.stage_text(leader, request.value_json, "the event's value")
-        return api.SendEventResponse(accepted=await leader.ask(partial(steps.send_event, request=request)))
+        return api.SendEventResponse(accepted=await leader.ask(partial(waits.send_event, request=request)))
 
     async def Explain(self, seat: Seat, request: api.ExplainRequest) -> api.ExplainResponse:
         leader = await seat.lead()

@@ -106,7 +106,7 @@ async def _transmit(leader: Leader, outbox: Outbox, send: Send) -> None:
             continue
         items: list[work.Delivery | work.Reply] = [*frame.deliveries, *frame.replies]
         # With its large values put back, it may take several frames.
-        part = work.AuthorityFrame(renewals=frame.renewals, revocations=frame.revocations)
+        part = work.AuthorityFrame(renewals=frame.renewals, revocations=frame.revocations, wakes=frame.wakes)
         while items:
             count = staging.fitting(items)
             for item in await _unstaged(leader, items[:count]):

@@ -1,5 +1,7 @@
 """One lease on a run: how it begins, each way in which it can end, and what follows."""
 
+from collections.abc import Sequence
+
 from authority.clock.units import Mono
 from authority.core import limits, runs
 from authority.core.batch import Batch, slot_of
@@ -41,7 +43,7 @@ def hold(state: State, run: Run, now: Mono) -> None:
     run.lease = Lease(claim.worker, claim.lease_ttl_us, now + claim.lease_ttl_us, timeout_at)
     state.load.setdefault(claim.worker, {})[run.id] = run
     state.running[run.definition.action] += 1
-    _watch(state, run, run.lease)
+    watch(state, run, run.lease)
 
 
 def excuse_all(state: State) -> None:
@@ -51,7 +53,7 @@ def excuse_all(state: State) -> None:
             run.lease.excused = True
 
 
-def _watch(state: State, run: Run, lease: Lease) -> None:
+def watch(state: State, run: Run, lease: Lease) -> None:
     state.lapses.put(run, lease.until if lease.timeout_at is None else min(lease.until, lease.timeout_at))
 
 
@@ -72,14 +74,21 @@ def check_lapse(batch: Batch, run: Run) -> None:
         batch.log("lease_lapsed", run=run.id, token=run.token, worker=lease.worker)
         fail(batch, run, run.revoked or f"the lease lapsed: no heartbeat from {lease.worker}")
     elif lease.timeout_at is None or now < lease.timeout_at:
-        _watch(batch.state, run, lease)
+        watch(batch.state, run, lease)
     elif lease.held_by_clock and not batch.state.is_acting(run):
         _tell(batch, run, "the attempt timed out while the clock held it")
         hand_back(batch, run, "timed out while the clock held it")
     else:
         lease.timeout_at = None
-        _watch(batch.state, run, lease)
+        watch(batch.state, run, lease)
         revoke(batch, run, f"the attempt timed out after {(run.definition.policy.timeout_us or 0) / 1e6:g} s")
+
+
+def credit_progress(batch: Batch, run: Run, request: work.Request) -> None:
+    """A run that has recorded something new gets back the attempts that it used before this one."""
+    if request.is_progress and run.attempts_used > 1 and run.lease is not None and run.token == request.lease.token:
+        run.attempts_forgiven = run.attempt - 1
+        batch.save_run(run)
 
 
 def revoke(batch: Batch, run: Run, why: str) -> None:
@@ -104,6 +113,8 @@ def finish(batch: Batch, session: Session, lease: work.Lease, report: work.Finis
     run = leased(batch, session, lease, even_revoked=True)
     error = report.error[: limits.TEXT_CHARS]
     in_doubt = bool(batch.state.doubts(run)) or batch.state.is_acting(run)
+    if report.skipped:
+        run.skipped = _names(report.skipped)
     match report.ending:
         case _ if run.revoked:
             fail(batch, run, run.revoked)
@@ -119,6 +130,8 @@ def finish(batch: Batch, session: Session, lease: work.Lease, report: work.Finis
             runs.conclude(batch, run, RunState.SUCCEEDED, error="")
         case work.Finish.ENDING_SUSPENDED if not in_doubt and report.waits:
             _suspend(batch, run, tuple({slot_of(wait.kind, wait.name): None for wait in report.waits}))
+        case work.Finish.ENDING_HELD if not run.cancelled:
+            _hold_for_operator(batch, run, report.hold)
         case work.Finish.ENDING_EXPIRED if run.expires_at is not None and not in_doubt:
             # The worker's deadline errs early. The state is stored only once it is certain.
             _end(batch, run, "refused an effect as expired")
@@ -127,7 +140,25 @@ def finish(batch: Batch, session: Session, lease: work.Lease, report: work.Finis
             runs.save(batch, run)
         case _:
             error = error or ("an effect has no result" if in_doubt else "the worker gave no reason")
-            fail(batch, run, error, final=report.final, retry_after_us=report.retry_after_us)
+            traceback = report.traceback[-limits.TRACEBACK_CHARS :]
+            fail(batch, run, error, traceback, final=report.final, retry_after_us=report.retry_after_us)
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name[: limits.NAME_BYTES] for name in names[: limits.SKIPPED_NAMES])
+
+
+def _hold_for_operator(batch: Batch, run: Run, hold: types.Hold) -> None:
+    _end(batch, run, "held for an operator")
+    run.hold = types.Hold(
+        cause=hold.cause,
+        name=hold.name[: limits.NAME_BYTES],
+        skipped=_names(hold.skipped),
+        version=hold.version[: limits.NAME_BYTES],
+        detail=hold.detail[: limits.TEXT_CHARS],
+    )
+    batch.log("run_held", run=run.id, why=run.hold.detail)
+    runs.conclude(batch, run, RunState.IN_DOUBT, run.hold.detail)
 
 
 def _suspend(batch: Batch, run: Run, slots: tuple[str, ...]) -> None:
@@ -153,12 +184,14 @@ def hand_back(batch: Batch, run: Run, ending: str) -> None:
     carry_on(batch, run, charged=False)
 
 
-def fail(batch: Batch, run: Run, error: str, *, final: bool = False, retry_after_us: int = 0) -> None:
+def fail(
+    batch: Batch, run: Run, error: str, traceback: str = "", *, final: bool = False, retry_after_us: int = 0
+) -> None:
     if run.lease is not None and run.lease.void:
         hand_back(batch, run, error)
         return
     _end(batch, run, error)
-    run.error = error
+    run.error, run.traceback = error, traceback
     batch.count("attempt_failed")
     carry_on(batch, run, charged=True, final=final, retry_after_us=retry_after_us)
 
@@ -178,7 +211,7 @@ def _end(batch: Batch, run: Run, ending: str) -> None:
 
 def carry_on(batch: Batch, run: Run, *, charged: bool, final: bool = False, retry_after_us: int = 0) -> None:
     """Decide what follows an attempt that did not succeed, or a doubt that has been settled."""
-    retry, used = run.retry or Retry(), run.attempt - run.attempts_forgiven
+    retry, used = run.retry or Retry(), run.attempts_used
     stopped = final or run.cancelled
 
     def has_attempt(beyond_limit: int = 0) -> bool:

@@ -2,7 +2,7 @@
 
 from authority.clock.gate import gate
 from authority.clock.units import Utc
-from authority.core import attempts, runs, tasks
+from authority.core import attempts, pins, runs, tasks
 from authority.core.batch import Batch, BatchFull
 from authority.core.intake import minted
 from authority.core.model import Run, Schedule
@@ -131,6 +131,8 @@ def change_run(batch: Batch, run: Run, request: api.ChangeRun) -> bool:
             attempts.revoke(batch, run, "the run was cancelled")
     elif request.change == api.ChangeRun.CHANGE_RETRY:
         _check_retriable(batch, run)
+        if request.from_step:
+            pins.forget(batch, run, request.from_step)
         run.remember(request.call_id)
         runs.reopen(run)
         runs.save(batch, run)
@@ -149,11 +151,11 @@ def _stop(batch: Batch, run: Run) -> None:
 
 
 def _check_retriable(batch: Batch, run: Run) -> None:
-    if run.state not in (RunState.FAILED, RunState.CANCELLED):
+    if run.state not in (RunState.FAILED, RunState.CANCELLED) and run.hold is None:
         hint = (
             "resolve its effect instead"
             if run.state is RunState.IN_DOUBT
-            else "only a failed or cancelled one can be retried"
+            else "only a failed, cancelled or held one can be retried"
         )
         raise Conflict(f"the run {run.id!r} is {run.state}: {hint}")
     if gate(batch.now, Utc(0), run.deadline) is Verdict.EXPIRED:

@@ -10,7 +10,7 @@ from authority.clock.units import MILLISECOND_US, Utc
 from authority.core import control, cursors, keys, limits, runs, stowing, tasks
 from authority.core.batch import Batch
 from authority.core.definition import Definition, moment, timetable
-from authority.core.intake import Creation
+from authority.core.intake import Creation, minted
 from authority.core.keys import Kind
 from authority.core.model import Run, Schedule, Task
 from authority.core.state import work_term
@@ -141,7 +141,11 @@ def _plan_once(batch: Batch, definition: Definition, old: Schedule | None, repla
         if old is not None and old.run_id != run_id:
             control.detach(batch, old)
         if run is None:
-            _attach(batch, schedule, runs.new(batch, run_id, definition, at))
+            fresh = runs.new(batch, run_id, definition, at)
+            # A chosen id may have been used before and forgotten. A minted one comes again only for the same work.
+            if run_id != minted(schedule.calls[0]):
+                fresh.key_salt = int(batch.now.mark) + fresh.accepted
+            _attach(batch, schedule, fresh)
         else:
             runs.reopen(run)
             run.definition, run.accepted = definition, schedule.accepted

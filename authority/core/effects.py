@@ -1,25 +1,26 @@
-"""An effect's intent and result, and the settling of a doubt between the two."""
+"""An effect's intent and result, and how a worker settles a doubt between the two."""
 
 from hashlib import sha256
 
 from authority.clock.gate import gate
 from authority.clock.units import Utc, stamp
-from authority.core import attempts, limits, steps
+from authority.core import attempts, steps
 from authority.core.batch import Batch, slot_of
+from authority.core.definition import Retry
 from authority.core.model import Run, Session
 from authority.core.state import is_open
-from worker_sdk.enums import OnUncertain, RunState, Verdict
-from worker_sdk.errors import ClockUncertain, Conflict, InDoubt, InvalidRequest, NotFound, RunExpired, StaleToken
-from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.enums import OnUncertain, Verdict
+from worker_sdk.errors import ClockUncertain, InDoubt, InvalidRequest, NotFound, RunExpired, StaleToken
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
 _INTENTS_KEPT = 20
 
 
-def idempotency_key(namespace: str, run_id: str, name: str) -> str:
+def idempotency_key(namespace: str, run: Run, name: str) -> str:
     """Neither the attempt nor the token is in it: the provider must see one key on every try."""
-    return sha256(f"{namespace}\0{run_id}\0{name}".encode()).hexdigest()[:32]
+    salt = f"\0{run.key_salt}" if run.key_salt else ""
+    return sha256(f"{namespace}\0{run.id}\0{name}{salt}".encode()).hexdigest()[:32]
 
 
 def begin(batch: Batch, session: Session, request: work.Request, input_digest: bytes) -> work.Reply:
@@ -27,7 +28,8 @@ def begin(batch: Batch, session: Session, request: work.Request, input_digest: b
     wanted = request.begin_effect
     run = attempts.leased(batch, session, request.lease)
     step = steps.find_or_new(batch, run, types.STEP_KIND_EFFECT, wanted.name)
-    if step.sequence and step.input_digest != input_digest:
+    steps.refuse_if_pinned(batch, run, step, request)
+    if step.input_digest and step.input_digest != input_digest:
         raise InvalidRequest(f"the input of the effect {step.name!r} differs from the one first recorded")
     if step.state == types.STEP_STATE_DONE:
         batch.count("effect_replayed")
@@ -46,7 +48,7 @@ def begin(batch: Batch, session: Session, request: work.Request, input_digest: b
     if own is not None:
         batch.count("duplicate_request")
         return work.Reply(permit=permit)
-    if doubtful and not step.HasField("repeat_until_us"):
+    if doubtful and not _may_repeat(run, step):
         if not step.reconcile:
             raise InDoubt(f"the effect {step.name!r} is in doubt, and may not be repeated")
         permit.reconcile = True
@@ -57,6 +59,8 @@ def begin(batch: Batch, session: Session, request: work.Request, input_digest: b
         step.sequence, step.refused_at = step.sequence and batch.token, 0
         step.input_json, step.input_digest = wanted.input_json, input_digest
         step.reconcile, step.assume_done = wanted.reconcile, wanted.assume_done
+        step.version, step.traceback = wanted.version, ""
+        steps.note_start(batch, step)
         if wanted.idempotent_for_us:
             step.repeat_until_us = int(batch.now.mark + wanted.idempotent_for_us)
         else:
@@ -65,8 +69,15 @@ def begin(batch: Batch, session: Session, request: work.Request, input_digest: b
         # If any is open, one stays open: it is all that a doubt needs.
         del step.intents[next((i for i, intent in enumerate(step.intents) if not is_open(intent)), 0)]
     step.intents.add(token=run.token, worker=session.worker, request_id=request.id)
+    steps.note_order(step, request.order)
     batch.save_step(run, step)
     return work.Reply(permit=permit)
+
+
+def _may_repeat(run: Run, step: types.Step) -> bool:
+    """The attempt beyond `max_attempts` is granted only for asking the provider."""
+    is_extra_attempt = run.attempts_used > (run.retry or Retry()).max_attempts
+    return step.HasField("repeat_until_us") and not (is_extra_attempt and step.reconcile)
 
 
 def _was_tried_by(step: types.Step, token: int) -> bool:
@@ -75,7 +86,7 @@ def _was_tried_by(step: types.Step, token: int) -> bool:
 
 def _permit(batch: Batch, run: Run, step: types.Step, doubtful: bool) -> work.Permit:
     assert run.lease is not None
-    permit = work.Permit(idempotency_key=idempotency_key(batch.state.namespace, run.id, step.name))
+    permit = work.Permit(idempotency_key=idempotency_key(batch.state.namespace, run, step.name))
     bound, expires_at = batch.now.trusted, run.expires_at
     run.lease.held_by_clock = False
     if bound is None:
@@ -95,8 +106,9 @@ def _permit(batch: Batch, run: Run, step: types.Step, doubtful: bool) -> work.Pe
     return permit
 
 
-def report(batch: Batch, session: Session, lease: work.Lease, report: work.ReportEffect) -> None:
+def report(batch: Batch, session: Session, request: work.Request) -> None:
     """Record a result. It needs no lease, since a late answer is still true; but it settles only its own intent."""
+    lease, report = request.lease, request.report_effect
     run = attempts.leased(batch, session, lease) if report.reconciled else batch.run(lease.run_id)
     step = batch.find_step(run, slot_of(types.STEP_KIND_EFFECT, report.name))
     if step is None:
@@ -104,7 +116,7 @@ def report(batch: Batch, session: Session, lease: work.Lease, report: work.Repor
             return
         raise NotFound(f"the run {run.id!r} has no effect {report.name!r}")
     if report.reconciled:
-        _reconciled(batch, run, step, report)
+        _reconciled(batch, run, step, request)
         return
 
     sender = (lease.token, session.worker, report.begin_id)
@@ -117,9 +129,13 @@ def report(batch: Batch, session: Session, lease: work.Lease, report: work.Repor
         _after_the_answer(batch, run, step, intent, report.outcome)
         return
 
-    intent.outcome, step.error = report.outcome, report.error[: limits.TEXT_CHARS]
+    intent.outcome = report.outcome
+    steps.note_error(step, report.error, report.traceback)
+    steps.note_end(batch, step, report.duration_us if report.HasField("duration_us") else None)
     if report.outcome == types.OUTCOME_PERFORMED:
         step.state, step.result_json = types.STEP_STATE_DONE, report.result_json
+        step.lost = _has_no_result(report)
+        attempts.credit_progress(batch, run, request)
     elif not any(map(is_open, step.intents)):
         step.state, step.final = types.STEP_STATE_NOT_PERFORMED, report.final
         step.refused_at = batch.token if report.refused else 0
@@ -130,6 +146,10 @@ def report(batch: Batch, session: Session, lease: work.Lease, report: work.Repor
             attempts.carry_on(batch, run, charged=step.state != types.STEP_STATE_DONE)
     elif run.revoked and not batch.state.is_acting(run):
         attempts.fail(batch, run, run.revoked)
+
+
+def _has_no_result(report: work.ReportEffect) -> bool:
+    return report.outcome == types.OUTCOME_PERFORMED and bool(report.error) and not report.result_json
 
 
 def _after_the_answer(batch: Batch, run: Run, step: types.Step, intent: types.Intent, outcome: types.Outcome) -> None:
@@ -149,49 +169,31 @@ def _after_the_answer(batch: Batch, run: Run, step: types.Step, intent: types.In
     batch.save_step(run, step)
 
 
-def _reconciled(batch: Batch, run: Run, step: types.Step, report: work.ReportEffect) -> None:
+def _reconciled(batch: Batch, run: Run, step: types.Step, request: work.Request) -> None:
+    report = request.report_effect
     if not any(doubt is step for doubt in batch.state.doubts(run)) or _has_intent(step, run.token):
         batch.count("duplicate_request")
-    elif report.outcome == types.OUTCOME_UNKNOWN:
-        step.error = report.error[: limits.TEXT_CHARS]
-        batch.save_step(run, step)
-    else:
-        _settle(step, report.outcome == types.OUTCOME_PERFORMED, report.result_json, "reconcile")
-        batch.save_step(run, step)
+        return
+    if report.error:
+        steps.note_error(step, report.error, report.traceback)
+    if report.outcome != types.OUTCOME_UNKNOWN:
+        settle(batch, step, report.outcome == types.OUTCOME_PERFORMED, report.result_json, "reconcile")
+        step.lost = _has_no_result(report)
         _log(batch, run, step, run.token, report.outcome)
+    if report.outcome == types.OUTCOME_PERFORMED:
+        attempts.credit_progress(batch, run, request)
+    batch.save_step(run, step)
 
 
 def _has_intent(step: types.Step, token: int) -> bool:
     return any(intent.token == token and is_open(intent) for intent in step.intents)
 
 
-def resolve(batch: Batch, request: api.ResolveEffectRequest) -> Run:
-    run = batch.run(request.run_id)
-    slot = slot_of(types.STEP_KIND_EFFECT, request.effect)
-    doubts = batch.state.doubts(run)
-    if request.call_id in run.calls:
-        return run
-    step = batch.find_step(run, slot)
-    if step is None or step.kind != types.STEP_KIND_EFFECT:
-        hint = f"; in doubt: {', '.join(repr(doubt.name) for doubt in doubts)}" if doubts else ""
-        raise NotFound(f"the run {run.id!r} has no effect {request.effect!r}{hint}")
-    if step.state != types.STEP_STATE_OPEN:
-        answer = "performed" if step.state == types.STEP_STATE_DONE else "not performed"
-        raise Conflict(f"the effect {step.name!r} is not in doubt: it is recorded as {answer}")
-    if run.state is RunState.RUNNING:
-        raise Conflict(f"an attempt at {run.id!r} is in flight. Resolve the effect once that has ended")
-    _settle(step, request.performed, request.result_json, request.by[: limits.NAME_BYTES] or "an operator")
-    step.note = request.note[: limits.TEXT_CHARS]
-    run.remember(request.call_id)
-    batch.save_step(run, step)
-    batch.log("effect_resolved", run=run.id, effect=step.name, performed=request.performed, by=step.settled_by)
-    attempts.carry_on(batch, run, charged=False)
-    return run
-
-
-def _settle(step: types.Step, performed: bool, result_json: str, by: str) -> None:
+def settle(batch: Batch, step: types.Step, performed: bool, result_json: str, by: str) -> None:
     """Someone other than the worker that tried it says what happened."""
     step.settled_by = by
+    if not step.HasField("ended_at_us"):
+        steps.note_end(batch, step, None)
     if performed:
         step.state, step.result_json = types.STEP_STATE_DONE, result_json
         return

@@ -11,6 +11,7 @@ from worker_sdk import codes
 from worker_sdk.enums import RunState, ScheduleState, Verdict
 from worker_sdk.errors import NotFound
 from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.wire import types_pb2 as types
 
 
 def explain(batch: Batch, id: str) -> api.ExplainResponse:
@@ -25,7 +26,7 @@ def explain(batch: Batch, id: str) -> api.ExplainResponse:
     )
     if run is not None:
         answer.run.CopyFrom(views.run_message(run, batch.now))
-        answer.verdict, answer.why = answer.run.verdict, _why_run(batch, run)
+        answer.verdict, answer.why = answer.run.verdict, _why_run(batch, run) + _what_was_skipped(run)
     elif schedule is None:
         raise NotFound(f"there is no run or schedule {id!r}")
     elif (task := state.tasks.get(schedule.definition.task_id)) and schedule.state.live and task.next:
@@ -57,10 +58,32 @@ def _where(batch: Batch, run: Run) -> str:
         case RunState.WAITING:
             until = f", until {stamp(run.wake_at)} at most" if run.wake_at else ""
             return f"It waits for {', '.join(slot.replace('step:', 'sleep:', 1) for slot in run.waits)}{until}."
+        case RunState.IN_DOUBT if run.hold is not None:
+            return f"It is held, because {run.hold.detail}. {_ways_out(run.hold)}"
         case RunState.IN_DOUBT:
             names = ", ".join(repr(step.name) for step in batch.state.doubts(run))
             return f"Nobody knows whether {names} was performed. Ask the provider, then resolve it."
     return f"It ended {run.state}{f': {run.error}' if run.error else ''}."
+
+
+def _ways_out(hold: types.Hold) -> str:
+    name = repr(hold.name)
+    if hold.cause == types.Hold.CAUSE_RESULT_LOST:
+        return (
+            f"Resolve {name} as performed, and give its result. Or deploy a handler that can go on, and retry the run."
+        )
+    if hold.cause == types.Hold.CAUSE_FAILURE_LOST:
+        return f"Deploy a handler that does not need it, and retry the run. Or retry from the step {name}."
+    return (
+        f"If {name} is an old effect renamed, deploy it with was= and retry the run. "
+        f"Otherwise resolve {name}: as not performed to let it be performed now, or as performed to pass over it."
+    )
+
+
+def _what_was_skipped(run: Run) -> str:
+    if not run.skipped or run.hold is not None:
+        return ""
+    return f" On replay its handler skipped effects that it had performed: {', '.join(map(repr, run.skipped))}."
 
 
 def _why_schedule(batch: Batch, schedule: Schedule, task: Task, boundary: Utc) -> str:

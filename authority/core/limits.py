@@ -9,6 +9,8 @@ from worker_sdk.values import MAX_DURATION_US
 NAME_BYTES = 256
 CALL_ID_BYTES = 64
 TEXT_CHARS = 2000  # Errors and notes are cut to this.
+TRACEBACK_CHARS = 8000  # The end is kept.
+SKIPPED_NAMES = 10
 LABELS = 32
 ITEMS_PER_CALL = 1000
 ATTEMPTS = 1_000_000

@@ -125,6 +125,10 @@ class Run(Called):
     step_bytes: int = 0
     result_json: str = ""
     error: str = ""
+    traceback: str = ""
+    hold: types.Hold | None = None
+    skipped: tuple[str, ...] = ()
+    key_salt: int = 0
     finished_at: Utc | None = None
     shared_with: tuple[str, ...] = ()
     calls: tuple[str, ...] = ()
@@ -136,6 +140,10 @@ class Run(Called):
     def token(self) -> int:
         """The latest one; zero if it was never claimed."""
         return self.claims[-1].token if self.claims else 0
+
+    @property
+    def attempts_used(self) -> int:
+        return self.attempt - self.attempts_forgiven
 
     @property
     def is_first_start(self) -> bool:

@@ -105,6 +105,7 @@ def _prune_run(batch: Batch, run: Run, kept: stored.Filing | None, puts: bool) -
     tombstone = None
     if kept is not None:
         bare = Run(run.id, run.definition.without_payload(), run.accepted, run.scheduled_at, run.not_before)
+        bare.key_salt = run.key_salt
         tombstone = replace(bare, state=run.state, attempt=run.attempt, calls=run.calls, filed=run.filed, pruned=True)
         kept.runs.append(run.id)
     batch.write(keys.done(Kind.RUN, run.id), records.encode_run(tombstone) if tombstone else None)

@@ -38,6 +38,9 @@ def describe_progress(run: Run, message: types.Run) -> None:
         describe_span(run.span, message.span)
     if run.result_json or run.error:
         message.result_json, message.error = run.result_json, run.error
+        message.traceback = run.traceback
+    if run.hold is not None:
+        message.hold.CopyFrom(run.hold)
     if run.finished_at is not None:
         message.finished_at_us = int(run.finished_at)
     if run.wake_at is not None:
@@ -61,8 +64,10 @@ def encode_run(run: Run) -> bytes:
     if run.attempts_forgiven or run.resumes or run.cancelled or run.revoked or run.pruned:
         record.attempts_forgiven, record.resumes = run.attempts_forgiven, run.resumes
         record.cancelled, record.revoked, record.pruned = run.cancelled, run.revoked, run.pruned
-    if run.waits or run.shared_with or run.calls:
-        record.MergeFrom(stored.Run(waits=run.waits, shared_with=run.shared_with, calls=run.calls))
+    if run.key_salt:
+        record.key_salt = run.key_salt
+    if run.waits or run.shared_with or run.calls or run.skipped:
+        record.MergeFrom(stored.Run(waits=run.waits, shared_with=run.shared_with, calls=run.calls, skipped=run.skipped))
     # The next leader cannot tell how long ago it was enqueued. The date that it has errs early,
     # which keeps its expiry safe, so that date stands unless there is none.
     if run.undated and not run.scheduled_at:
@@ -99,6 +104,10 @@ def decode_run(data: bytes) -> Run:
         steps=record.steps or int(state is RunState.RUNNING),
         result_json=run.result_json,
         error=run.error,
+        traceback=run.traceback,
+        hold=run.hold if run.HasField("hold") else None,
+        skipped=tuple(record.skipped),
+        key_salt=record.key_salt,
         finished_at=Utc(run.finished_at_us) if run.HasField("finished_at_us") else None,
         shared_with=tuple(record.shared_with),
         calls=tuple(record.calls),

@@ -1,10 +1,11 @@
 """Answers what a worker asks on its stream."""
 
-from authority.core import attempts, effects, limits, steps, values
+from authority.core import attempts, effects, limits, pins, steps, values, waits
 from authority.core.batch import Batch
 from authority.core.model import Session
 from worker_sdk import codes
 from worker_sdk.errors import ClockfenceError, InvalidRequest
+from worker_sdk.values import MAX_FAILURE_BYTES
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
@@ -26,9 +27,11 @@ class Checked:
 
     def _check(self) -> None:
         limits.check_length(self.request.lease.run_id, "the run id", 2 * limits.NAME_BYTES)
+        limits.check_count(len(self.request.order.completions), limits.STEPS_PER_RUN, "completions in one request")
         match self.request.WhichOneof("kind"):
             case "begin_effect":
                 begin = self.request.begin_effect
+                limits.check_length(begin.version, "the handler's version")
                 limits.check_duration(begin.idempotent_for_us, "idempotent")
                 self.input_digest = values.digest(begin.input_json, f"the input of {begin.name!r}")
                 begin.input_json, self.staged = values.split(begin.input_json)
@@ -40,6 +43,10 @@ class Checked:
                 self._take_result(report, f"the result of {report.name!r}")
             case "record_step":
                 self._take_result(self.request.record_step, f"the result of {self.request.record_step.name!r}")
+            case "pin_failure":
+                pin = self.request.pin_failure
+                codes.STEP_KINDS.member(pin.kind)
+                limits.check_length(pin.failure.error_json, f"the failure of {pin.name[:100]!r}", MAX_FAILURE_BYTES)
             case "finish":
                 limits.check_duration(self.request.finish.retry_after_us, "retry_after")
                 self._take_result(self.request.finish, "the run's result")
@@ -50,7 +57,12 @@ class Checked:
         if not (text := holder.result_json):
             return
         holder.result_json = ""
-        values.check(text, what)
+        try:
+            values.check(text, what)
+        except ClockfenceError as unstorable:
+            if isinstance(holder, work.ReportEffect):
+                holder.error = str(unstorable)  # It marks the result as lost.
+            raise
         holder.result_json, self.staged = values.split(text)
 
 
@@ -77,9 +89,11 @@ def _decide(batch: Batch, session: Session, request: work.Request, input_digest:
         case "begin_effect":
             return effects.begin(batch, session, request, input_digest)
         case "report_effect":
-            effects.report(batch, session, request.lease, request.report_effect)
+            effects.report(batch, session, request)
         case "record_step":
-            steps.record(batch, session, request.lease, request.record_step)
+            steps.record(batch, session, request)
+        case "pin_failure":
+            pins.pin(batch, session, request)
         case "begin_wait":
-            return work.Reply(step=steps.begin_wait(batch, session, request.lease, request.begin_wait))
+            return work.Reply(step=waits.begin(batch, session, request))
     return None

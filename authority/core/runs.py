@@ -42,6 +42,8 @@ def arm(batch: Batch, run: Run) -> None:
     state.timers.discard(run)
     if run.state not in _TIMED:
         state.undated.pop(run, None)
+        if run.lease is not None and run.id in state.open_steps:
+            _arm_awake(state, run)
     elif run.undated or run.backoff_us is not None or (run.waits and _undated_waits(state, run)):
         state.undated.setdefault(run, batch.now.mono)
     else:
@@ -51,6 +53,13 @@ def arm(batch: Batch, run: Run) -> None:
             state.set_timer(run, deadline if dormant else min(run.due_at, deadline))
         elif not dormant:
             state.set_timer(run, run.due_at)
+
+
+def _arm_awake(state: State, run: Run) -> None:
+    """A run that stays awake during a wait must be told when that is over."""
+    ends = [step.wake_at_us for step in state.open_steps[run.id].values() if step.HasField("wake_at_us")]
+    if ends:
+        state.set_timer(run, Utc(min(ends)))
 
 
 def is_paused(state: State, run: Run) -> bool:
@@ -78,6 +87,7 @@ def resume(batch: Batch, run: Run, pause_us: int = 0) -> None:
     """Make it READY, at once or after a pause."""
     run.move(RunState.READY)
     run.waits, run.wake_at, run.backoff_us = (), None, None
+    run.hold = None
     if pause_us and batch.now.bound is not None:
         run.wake_at = batch.now.bound.latest + pause_us
     elif pause_us:
@@ -131,7 +141,9 @@ def conclude(batch: Batch, run: Run, state: RunState, error: str | None = None) 
         if run.state is not state:
             batch.log("run_in_doubt", run=run.id, effects=[step.name for step in doubts])
     elif error is not None:
-        run.error = error
+        run.error, run.traceback = error, ""
+    if state is not RunState.IN_DOUBT:
+        run.hold = None
     run.move(state)
     run.waits, run.wake_at, run.backoff_us = (), None, None
     # A doubtful run must not stop its schedule, but a `key` promises order.
@@ -172,8 +184,9 @@ def _release_key(batch: Batch, run: Run) -> None:
 
 
 def reopen(run: Run) -> None:
-    """Give a finished run a fresh set of attempts. Its finished steps stand."""
+    """Give a finished or held run a fresh set of attempts. Its finished steps stand."""
     run.move(RunState.READY)
     run.attempts_forgiven = run.attempt
     run.cancelled = run.resumes = run.pruned = False
-    run.finished_at, run.error, run.result_json = None, "", ""
+    run.finished_at = run.hold = None
+    run.error = run.traceback = run.result_json = ""

@@ -1,23 +1,22 @@
-"""A run's recorded steps, sleeps and events."""
+"""A run's recorded steps, and what the records of all its calls have in common."""
 
-from authority.clock.units import Utc
-from authority.core import attempts, limits, runs
+from authority.core import attempts, limits
 from authority.core.batch import Batch, slot_of
 from authority.core.model import Run, Session
 from worker_sdk import codes
-from worker_sdk.errors import Conflict, InvalidRequest
-from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.errors import Conflict, InvalidRequest, StaleToken
+from worker_sdk.values import MAX_DURATION_US
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
 
-def find_or_new(batch: Batch, run: Run, kind: types.StepKind, name: str) -> types.Step:
+def find_or_new(batch: Batch, run: Run, kind: types.StepKind, name: str, *, opens: bool = True) -> types.Step:
     """A new one has no `sequence` until it is saved."""
     limits.check_name(name, "a step's name")
     step = batch.find_step(run, slot_of(kind, name))
     if step is None:
         limits.check_count(run.steps + 1, limits.STEPS_PER_RUN, "steps in one run")
-        at_once = len(batch.state.open_steps.get(run.id, ())) + 1
+        at_once = len(batch.state.open_steps.get(run.id, ())) + opens
         limits.check_count(at_once, limits.OPEN_STEPS_PER_RUN, "effects and waits at once in one run")
         return types.Step(name=name, kind=kind)
     if step.kind != kind:
@@ -26,56 +25,57 @@ def find_or_new(batch: Batch, run: Run, kind: types.StepKind, name: str) -> type
     return step
 
 
-def record(batch: Batch, session: Session, lease: work.Lease, wanted: work.RecordStep) -> None:
-    run = attempts.leased(batch, session, lease)
-    step = find_or_new(batch, run, types.STEP_KIND_STEP, wanted.name)
-    if not step.sequence:
-        step.state, step.result_json = types.STEP_STATE_DONE, wanted.result_json
-        batch.save_step(run, step)
+def refuse_if_pinned(batch: Batch, run: Run, step: types.Step, request: work.Request) -> None:
+    if not step.HasField("pinned"):
+        return
+    if request.HasField("order"):
+        raise Conflict(f"the failure of {step.name!r} is pinned")  # The pin has overtaken a request that was cancelled.
+    # This worker knows nothing of pins, and its handler must not get to catch an error in place of the pinned one.
+    why = f"the failure of {step.name!r} is pinned, and {run.claims[-1].worker} cannot replay it. Upgrade its SDK"
+    attempts.revoke(batch, run, why)
+    raise StaleToken(why)
 
 
-def begin_wait(batch: Batch, session: Session, lease: work.Lease, wanted: work.BeginWait) -> types.Step:
-    is_sleep = wanted.kind == types.STEP_KIND_SLEEP
-    if not (wanted.HasField("wait_us") if is_sleep else wanted.kind == types.STEP_KIND_EVENT):
-        raise InvalidRequest("a wait is for an event, or is a sleep with a duration")
-    limits.check_duration(wanted.wait_us, f"the wait {wanted.name!r}")
-    run = attempts.leased(batch, session, lease)
-    step = find_or_new(batch, run, wanted.kind, wanted.name)
-    if not step.sequence:
-        step.state = types.STEP_STATE_OPEN
-        if wanted.HasField("wait_us"):
-            step.wait_us = wanted.wait_us
-            if batch.now.bound is not None:
-                step.wake_at_us = int(batch.now.bound.latest + step.wait_us)
-        batch.save_step(run, step)
-    elif _is_over(batch, step):
-        step.state = types.STEP_STATE_DONE if is_sleep else types.STEP_STATE_TIMED_OUT
-        batch.save_step(run, step)
-    return step
+def record(batch: Batch, session: Session, request: work.Request) -> None:
+    wanted = request.record_step
+    run = attempts.leased(batch, session, request.lease)
+    step = find_or_new(batch, run, types.STEP_KIND_STEP, wanted.name, opens=False)
+    refuse_if_pinned(batch, run, step, request)
+    if step.state == types.STEP_STATE_DONE:
+        return
+    step.state, step.result_json = types.STEP_STATE_DONE, wanted.result_json
+    note_error(step, "", "")
+    note_end(batch, step, wanted.duration_us if wanted.HasField("duration_us") else None)
+    note_order(step, request.order)
+    batch.save_step(run, step)
+    attempts.credit_progress(batch, run, request)
 
 
-def _is_over(batch: Batch, step: types.Step) -> bool:
-    bound = batch.now.trusted
-    if step.state != types.STEP_STATE_OPEN or bound is None or not step.HasField("wake_at_us"):
-        return False
-    return bound.earliest >= Utc(step.wake_at_us)
+def note_order(step: types.Step, order: work.Order) -> None:
+    """A record keeps every completion that it was given, since no other record has them."""
+    step.position, step.elapsed_us = order.position, order.elapsed_us
+    if order.completions:
+        known = {completion.position for completion in step.completions}
+        step.completions.extend(completion for completion in order.completions if completion.position not in known)
 
 
-def send_event(batch: Batch, request: api.SendEventRequest) -> bool:
-    """An early event is kept. Returns false if another, or the timeout, came first."""
-    run, slot = batch.run(request.run_id), slot_of(types.STEP_KIND_EVENT, request.name)
-    earlier = batch.done_step(run, slot)
-    if earlier is not None and earlier.call_id == request.call_id:
-        return True
-    if run.state.finished:
-        raise Conflict(f"the run {run.id!r} is {run.state}, and takes no more events")
-    step = find_or_new(batch, run, types.STEP_KIND_EVENT, request.name)
-    if earlier is not None or _is_over(batch, step):
-        return False
-    step.state, step.result_json = types.STEP_STATE_DONE, request.value_json
-    batch.save_step(run, step, request.call_id)
-    if slot in run.waits:
-        runs.resume(batch, run)
-    else:
-        batch.save_run(run)  # It now has a step to replay.
-    return True
+def note_error(step: types.Step, error: str, traceback: str) -> None:
+    step.error = error[: limits.TEXT_CHARS]
+    step.traceback = traceback[-limits.TRACEBACK_CHARS :]
+
+
+def note_start(batch: Batch, step: types.Step) -> None:
+    step.ClearField("ended_at_us")
+    step.ClearField("duration_us")
+    if batch.now.mark:
+        step.started_at_us = int(batch.now.mark)
+
+
+def note_end(batch: Batch, step: types.Step, duration_us: int | None) -> None:
+    """A step is first heard of at its end, so its start is counted back from there."""
+    if duration_us is not None:
+        step.duration_us = min(max(duration_us, 0), MAX_DURATION_US)
+    if batch.now.mark:
+        step.ended_at_us = int(batch.now.mark)
+        if duration_us is not None and step.kind == types.STEP_KIND_STEP:
+            step.started_at_us = step.ended_at_us - step.duration_us

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from authority.clock.gate import Now
-from authority.core import attempts, cursors, leases, runs, stowing
+from authority.core import attempts, cursors, leases, runs, stowing, waits
 from authority.core.batch import Batch
 from authority.core.dispatch import dispatch
 from authority.core.model import Run
@@ -50,20 +50,22 @@ def _fire_timers(batch: Batch) -> bool:
     for _ in range(0 if state.undated else _TIMERS_PER_BATCH):
         if batch.fullness >= _SHARE or (work := state.timers.pop_until(bound.earliest)) is None:
             break
-        if isinstance(work, Run):
+        if not isinstance(work, Run):
+            cursors.wake(batch, work)
+        elif work.lease is None:
             runs.wake(batch, work, bound.earliest)
         else:
-            cursors.wake(batch, work)
+            waits.end_those_due(batch, work)
     return (timer := state.timers.first()) is not None and timer[0] <= bound.earliest
 
 
 def waits_us(state: State, now: Now) -> list[int]:
     """How long until each next thing that a tick would do, if nothing is asked meanwhile."""
-    waits = [0] if state.stowable or (state.vacant and not state.head.held) else []
+    pauses = [0] if state.stowable or (state.vacant and not state.head.held) else []
     if lapse := state.lapses.first():
-        waits.append(lapse[0] - now.mono)
+        pauses.append(lapse[0] - now.mono)
     if now.trusted is not None:
         timer, earliest = state.timers.first(), now.trusted.earliest
         times = (timer[0] if timer else None, state.rate_opens_at, earliest if state.undated or state.more else None)
-        waits += [at - earliest for at in times if at is not None]
-    return waits
+        pauses += [at - earliest for at in times if at is not None]
+    return pauses

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 
 from google.protobuf.message import Message
 
+from authority.core.model import Run
 from authority.core.state import State
 from authority.node.leader import Leader
+from authority.testing.awake import AwakeRuns
 from authority.testing.virtual import VirtualTime
 from authority.testing.wiring import Answer, LocalConnection, LocalStream
-from worker_sdk import Client, Worker
-from worker_sdk._crew import Crew
+from worker_sdk import Worker
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
@@ -38,11 +39,13 @@ class Hand:
     ) -> None:
         self.worker, self.name, self._faults = worker, name, faults
         self.dead = False
+        self.dismissed = False  # A deploy has replaced it, so no other process takes its place.
         hello = worker.hello()
         hello.name, self.ttl_us = name, hello.lease_ttl_us
         self._answer, self._held_calls = answer, 0
         connection = LocalConnection(time, self._call, lambda: LocalStream(leader, self._outgoing, self._incoming))
-        self.crew = Crew(Client(connection), hello, worker.handlers, worker.concurrency)
+        self.crew = worker._crew(connection, hello)
+        self.awake = AwakeRuns(self.crew, time)
         self._serving = asyncio.create_task(self.crew.run())
 
     def kill(self) -> None:
@@ -60,8 +63,12 @@ class Hand:
         return (
             self.crew.link.is_caught_up
             and {(run.id, run.token) for run in held} == set(self.crew.attempts)
-            and sum(clock_trusted or not (run.lease and run.lease.held_by_clock) for run in held) <= self._held_calls
+            and sum(not self._waits_for_time(run, clock_trusted) for run in held) <= self._held_calls
         )
+
+    def _waits_for_time(self, run: Run, clock_trusted: bool) -> bool:
+        is_held_by_clock = not clock_trusted and run.lease is not None and run.lease.held_by_clock
+        return is_held_by_clock or self.awake.is_idle(self.crew.attempts[run.id, run.token])
 
     @property
     def is_waiting(self) -> bool:

@@ -60,12 +60,17 @@ class Kit:
         self._on_loop(lambda: self.world.hire(worker))
         return worker
 
+    def deploy(self, worker: Worker, *others: Worker) -> Worker:
+        """Replace every worker with new code. Runs in hand are handed back, which costs them no attempt."""
+        self._do(self.world.deploy((worker, *others)))
+        return worker
+
     def run_until_idle(self) -> None:
         """Do all that is due now. Backoffs and sleeps need `advance`."""
         self.advance(0)
 
     def advance(self, duration: Duration) -> None:
-        """Let time pass, and do each thing at the moment that it falls due."""
+        """Let time pass, and do each thing at the moment that it falls due. Old history is pruned."""
         self._do(self.world.work(self.world.time.true + duration_us(duration, "the duration")))
 
     def advance_to(self, moment: datetime) -> None:

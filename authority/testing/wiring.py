@@ -27,6 +27,9 @@ class LocalConnection(Connection):
     def now(self) -> _clock.Mono:
         return _clock.Mono(int(self._time.read().mono) / 1e6 + 1000)
 
+    def backoff_s(self, seconds: float) -> float:
+        return 0
+
     async def call(self, method: str, request: Message, response: type[M]) -> M:
         answer = await self._answer(method, type(request).FromString(request.SerializeToString()))
         return response.FromString(answer.SerializeToString())

@@ -2,13 +2,14 @@
 
 import asyncio
 import itertools
+from collections.abc import Sequence
 
 from google.protobuf.message import Message
 
 from authority.api.service import AuthorityService
 from authority.clock.trust import ROUNDS_TO_TRUST, Budget
 from authority.clock.units import DAY_US, SECOND_US, Utc
-from authority.core import tick
+from authority.core import attempts, tick
 from authority.core.quota import Quota
 from authority.node.clock import Clock
 from authority.node.keeper import Keeper
@@ -18,7 +19,7 @@ from authority.node.seat import Identity, Seat
 from authority.testing.hand import Faults, Hand
 from authority.testing.memory import MemoryStore
 from authority.testing.virtual import VirtualTime
-from worker_sdk import Worker
+from worker_sdk import Worker, _clock
 from worker_sdk.errors import ClockfenceError
 
 _BUDGET = Budget(skew_us=SECOND_US // 2, sample_age_us=100_000 * DAY_US)
@@ -27,7 +28,7 @@ _SPINS = 40  # After this many turns of the loop, what is awaited is a thread or
 
 class _SeatOnVirtualTime(Seat):
     async def keep(self, leader: Leader) -> None:
-        """Pruning at moments of real time would make tests differ from run to run. See `World.prune`."""
+        """Pruning at moments of real time would make tests differ from run to run. `World.work` prunes instead."""
 
 
 class World:
@@ -82,23 +83,47 @@ class World:
         for hand in self.hands:
             hand.kill()
 
+    async def deploy(self, workers: Sequence[Worker]) -> None:
+        """The old workers hand their runs back, as on SIGTERM."""
+        old = list(self.hands)
+        for hand in old:
+            hand.dismissed = True
+            await hand.crew.hand_back()
+            hand.kill()
+        for worker in workers:
+            self.hire(worker)
+
     async def work(self, until: Utc) -> None:
         """Let time pass, and do each thing as it falls due."""
         self.faults.working = True
         try:
             await self._settle()
             while self.time.true < until:
+                self._extend_leases(until - self.time.true)
                 await self.skip(min([until - self.time.true, *self._waits_us()]))
+                for hand in self.hands:
+                    hand.awake.expire_timeouts()
                 await self._settle()
+                await self.prune()
         finally:
             self.faults.working = False
             for session in self.leader.state.sessions.values():
                 session.slots = 0
 
+    def _extend_leases(self, us: int) -> None:
+        """This stands for the heartbeats of a long skip. The next real one brings each lease back to its TTL."""
+        state = self.leader.state
+        for run in (run for held in state.load.values() for run in held.values()):
+            lease = run.lease
+            if lease is not None and not run.revoked and any(hand.owns(lease.worker) for hand in self.hands):
+                lease.until = self._clock.mono() + us + lease.ttl_us
+                attempts.watch(state, run, lease)
+        for attempt in (attempt for hand in self.hands for attempt in hand.crew.attempts.values()):
+            attempt.lease_until = _clock.NEVER
+
     def _waits_us(self) -> list[int]:
         waits_us = tick.waits_us(self.leader.state, self._clock.now())
-        # A lease that is in use needs its heartbeats.
-        waits_us += [hand.ttl_us // 2 for hand in self.hands if hand.crew.attempts]
+        waits_us += [wait_us for hand in self.hands for wait_us in hand.awake.timeouts_us()]
         leases = self.leader.state.named_leases.values()
         waits_us += [self.quota.horizon_us] if self.leader.state.head.stowed else []
         return waits_us + [lease.holder.ttl_us for lease in leases if lease.holder]
@@ -141,7 +166,8 @@ class World:
                     run.lease.until = self._clock.mono()
                     state.lapses.put(run, run.lease.until)
                 self.hands.remove(hand)
-                self.hire(hand.worker)
+                if not hand.dismissed:
+                    self.hire(hand.worker)
 
     async def close(self) -> None:
         self.kill_workers()

@@ -186,8 +186,9 @@ def test_a_new_effect_waits_for_a_concurrent_doubt_to_be_settled(kit, hire):
 def test_an_effect_with_an_unstorable_result_is_not_forgotten(pay, unstorable):
     provider = Provider(unstorable)
     run, _ = pay(provider)
-    assert (run.state, run.result, len(provider.keys)) == ("SUCCEEDED", None, 1)
-    assert "the effect 'pay'" in run.claims[0].ending
+    assert run.state == "IN_DOUBT"
+    assert "the result of the effect 'pay'" in run.error
+    assert len(provider.keys) == 1
 
 
 def test_a_changed_input_and_a_repeated_name_are_errors_that_name_the_step(kit, hire):

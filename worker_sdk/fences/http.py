@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from worker_sdk._effect import count_fence_pass
+from worker_sdk.context import current_permit
 from worker_sdk.fences._ticket import Fenced, Holder, Ticket
 from worker_sdk.fences.sql import PostgresFence, SqliteFence
 
@@ -36,6 +38,9 @@ def raise_if_fenced(response: Any) -> None:
     """Raise `Fenced` if the middleware refused the token. It takes any response that has `headers`."""
     if response.headers.get(_OUTCOME) == "stale":
         raise Fenced("the service has seen a higher token")
+    # One set of headers may serve for several requests, and this one has gone through.
+    if (permit := current_permit()) is not None:
+        count_fence_pass(permit)
 
 
 class _Response(NamedTuple):

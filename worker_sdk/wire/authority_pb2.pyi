@@ -159,7 +159,7 @@ class RunResults(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[RunResult, _Mapping]]] = ...) -> None: ...
 
 class ChangeRun(_message.Message):
-    __slots__ = ("call_id", "id", "change")
+    __slots__ = ("call_id", "id", "change", "from_step")
     class Change(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         CHANGE_UNSPECIFIED: _ClassVar[ChangeRun.Change]
@@ -171,10 +171,12 @@ class ChangeRun(_message.Message):
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     CHANGE_FIELD_NUMBER: _ClassVar[int]
+    FROM_STEP_FIELD_NUMBER: _ClassVar[int]
     call_id: str
     id: str
     change: ChangeRun.Change
-    def __init__(self, call_id: _Optional[str] = ..., id: _Optional[str] = ..., change: _Optional[_Union[ChangeRun.Change, str]] = ...) -> None: ...
+    from_step: str
+    def __init__(self, call_id: _Optional[str] = ..., id: _Optional[str] = ..., change: _Optional[_Union[ChangeRun.Change, str]] = ..., from_step: _Optional[str] = ...) -> None: ...
 
 class ChangeRunsRequest(_message.Message):
     __slots__ = ("items",)

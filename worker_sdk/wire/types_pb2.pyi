@@ -301,7 +301,7 @@ class Claim(_message.Message):
     def __init__(self, attempt: _Optional[int] = ..., worker: _Optional[str] = ..., token: _Optional[int] = ..., authority_version: _Optional[int] = ..., clock: _Optional[_Union[ClockEvidence, _Mapping]] = ..., lease_ttl_us: _Optional[int] = ..., ending: _Optional[str] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("id", "schedule_id", "schedule_version", "definition", "scheduled_at_us", "not_before_us", "expires_at_us", "start_by_us", "span", "tz_version", "state", "verdict", "attempt", "claims", "fence_key", "result_json", "error", "finished_at_us", "wake_at_us")
+    __slots__ = ("id", "schedule_id", "schedule_version", "definition", "scheduled_at_us", "not_before_us", "expires_at_us", "start_by_us", "span", "tz_version", "state", "verdict", "attempt", "claims", "fence_key", "result_json", "error", "finished_at_us", "wake_at_us", "traceback", "hold")
     ID_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_ID_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -321,6 +321,8 @@ class Run(_message.Message):
     ERROR_FIELD_NUMBER: _ClassVar[int]
     FINISHED_AT_US_FIELD_NUMBER: _ClassVar[int]
     WAKE_AT_US_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
     id: str
     schedule_id: str
     schedule_version: int
@@ -340,7 +342,33 @@ class Run(_message.Message):
     error: str
     finished_at_us: int
     wake_at_us: int
-    def __init__(self, id: _Optional[str] = ..., schedule_id: _Optional[str] = ..., schedule_version: _Optional[int] = ..., definition: _Optional[_Union[Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., not_before_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., start_by_us: _Optional[int] = ..., span: _Optional[_Union[Span, _Mapping]] = ..., tz_version: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., attempt: _Optional[int] = ..., claims: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., fence_key: _Optional[str] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., finished_at_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ...) -> None: ...
+    traceback: str
+    hold: Hold
+    def __init__(self, id: _Optional[str] = ..., schedule_id: _Optional[str] = ..., schedule_version: _Optional[int] = ..., definition: _Optional[_Union[Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., not_before_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., start_by_us: _Optional[int] = ..., span: _Optional[_Union[Span, _Mapping]] = ..., tz_version: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., attempt: _Optional[int] = ..., claims: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., fence_key: _Optional[str] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., finished_at_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., traceback: _Optional[str] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ...) -> None: ...
+
+class Hold(_message.Message):
+    __slots__ = ("cause", "name", "skipped", "version", "detail")
+    class Cause(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        CAUSE_UNSPECIFIED: _ClassVar[Hold.Cause]
+        CAUSE_EFFECTS_SKIPPED: _ClassVar[Hold.Cause]
+        CAUSE_RESULT_LOST: _ClassVar[Hold.Cause]
+        CAUSE_FAILURE_LOST: _ClassVar[Hold.Cause]
+    CAUSE_UNSPECIFIED: Hold.Cause
+    CAUSE_EFFECTS_SKIPPED: Hold.Cause
+    CAUSE_RESULT_LOST: Hold.Cause
+    CAUSE_FAILURE_LOST: Hold.Cause
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    cause: Hold.Cause
+    name: str
+    skipped: _containers.RepeatedScalarFieldContainer[str]
+    version: str
+    detail: str
+    def __init__(self, cause: _Optional[_Union[Hold.Cause, str]] = ..., name: _Optional[str] = ..., skipped: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Intent(_message.Message):
     __slots__ = ("token", "worker", "request_id", "outcome")
@@ -354,14 +382,40 @@ class Intent(_message.Message):
     outcome: Outcome
     def __init__(self, token: _Optional[int] = ..., worker: _Optional[str] = ..., request_id: _Optional[int] = ..., outcome: _Optional[_Union[Outcome, str]] = ...) -> None: ...
 
+class Failure(_message.Message):
+    __slots__ = ("cancelled", "timeout_rank", "error_json")
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_RANK_FIELD_NUMBER: _ClassVar[int]
+    ERROR_JSON_FIELD_NUMBER: _ClassVar[int]
+    cancelled: bool
+    timeout_rank: int
+    error_json: str
+    def __init__(self, cancelled: bool = ..., timeout_rank: _Optional[int] = ..., error_json: _Optional[str] = ...) -> None: ...
+
+class Completion(_message.Message):
+    __slots__ = ("call", "position")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    call: int
+    position: int
+    def __init__(self, call: _Optional[int] = ..., position: _Optional[int] = ...) -> None: ...
+
 class Step(_message.Message):
-    __slots__ = ("name", "kind", "state", "sequence", "result_json", "error", "idempotency_key", "input_json", "input_digest", "intents", "repeat_until_us", "reconcile", "assume_done", "settled_by", "note", "contradicted", "refused_at", "final", "wait_us", "wake_at_us")
+    __slots__ = ("name", "kind", "state", "sequence", "result_json", "error", "traceback", "started_at_us", "ended_at_us", "duration_us", "position", "completions", "elapsed_us", "pinned", "idempotency_key", "input_json", "input_digest", "intents", "repeat_until_us", "reconcile", "assume_done", "settled_by", "note", "contradicted", "refused_at", "final", "version", "lost", "excuses_skips", "wait_us", "wake_at_us", "select")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    ENDED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    DURATION_US_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    COMPLETIONS_FIELD_NUMBER: _ClassVar[int]
+    ELAPSED_US_FIELD_NUMBER: _ClassVar[int]
+    PINNED_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     INPUT_JSON_FIELD_NUMBER: _ClassVar[int]
     INPUT_DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -374,14 +428,26 @@ class Step(_message.Message):
     CONTRADICTED_FIELD_NUMBER: _ClassVar[int]
     REFUSED_AT_FIELD_NUMBER: _ClassVar[int]
     FINAL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    EXCUSES_SKIPS_FIELD_NUMBER: _ClassVar[int]
     WAIT_US_FIELD_NUMBER: _ClassVar[int]
     WAKE_AT_US_FIELD_NUMBER: _ClassVar[int]
+    SELECT_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: StepKind
     state: StepState
     sequence: int
     result_json: str
     error: str
+    traceback: str
+    started_at_us: int
+    ended_at_us: int
+    duration_us: int
+    position: int
+    completions: _containers.RepeatedCompositeFieldContainer[Completion]
+    elapsed_us: int
+    pinned: Failure
     idempotency_key: str
     input_json: str
     input_digest: bytes
@@ -394,6 +460,10 @@ class Step(_message.Message):
     contradicted: bool
     refused_at: int
     final: bool
+    version: str
+    lost: bool
+    excuses_skips: bool
     wait_us: int
     wake_at_us: int
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., refused_at: _Optional[int] = ..., final: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ...) -> None: ...
+    select: str
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., started_at_us: _Optional[int] = ..., ended_at_us: _Optional[int] = ..., duration_us: _Optional[int] = ..., position: _Optional[int] = ..., completions: _Optional[_Iterable[_Union[Completion, _Mapping]]] = ..., elapsed_us: _Optional[int] = ..., pinned: _Optional[_Union[Failure, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., refused_at: _Optional[int] = ..., final: bool = ..., version: _Optional[str] = ..., lost: bool = ..., excuses_skips: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., select: _Optional[str] = ...) -> None: ...

@@ -64,18 +64,20 @@ class Heartbeat(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., slots: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ...) -> None: ...
 
 class AuthorityFrame(_message.Message):
-    __slots__ = ("clock_trusted", "renewals", "deliveries", "replies", "revocations")
+    __slots__ = ("clock_trusted", "renewals", "deliveries", "replies", "revocations", "wakes")
     CLOCK_TRUSTED_FIELD_NUMBER: _ClassVar[int]
     RENEWALS_FIELD_NUMBER: _ClassVar[int]
     DELIVERIES_FIELD_NUMBER: _ClassVar[int]
     REPLIES_FIELD_NUMBER: _ClassVar[int]
     REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    WAKES_FIELD_NUMBER: _ClassVar[int]
     clock_trusted: bool
     renewals: _containers.RepeatedCompositeFieldContainer[Renewal]
     deliveries: _containers.RepeatedCompositeFieldContainer[Delivery]
     replies: _containers.RepeatedCompositeFieldContainer[Reply]
     revocations: _containers.RepeatedCompositeFieldContainer[Revocation]
-    def __init__(self, clock_trusted: bool = ..., renewals: _Optional[_Iterable[_Union[Renewal, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., revocations: _Optional[_Iterable[_Union[Revocation, _Mapping]]] = ...) -> None: ...
+    wakes: _containers.RepeatedCompositeFieldContainer[Lease]
+    def __init__(self, clock_trusted: bool = ..., renewals: _Optional[_Iterable[_Union[Renewal, _Mapping]]] = ..., deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., revocations: _Optional[_Iterable[_Union[Revocation, _Mapping]]] = ..., wakes: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ...) -> None: ...
 
 class Renewal(_message.Message):
     __slots__ = ("heartbeat", "leases")
@@ -124,7 +126,7 @@ class Delivery(_message.Message):
     def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., heartbeat: _Optional[int] = ..., start_for_us: _Optional[int] = ..., fresh_for_us: _Optional[int] = ..., schedule_id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., span: _Optional[_Union[_types_pb2.Span, _Mapping]] = ..., attempt: _Optional[int] = ..., fence_key: _Optional[str] = ..., authority_version: _Optional[int] = ..., has_steps: bool = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "lease", "begin_effect", "report_effect", "record_step", "begin_wait", "finish")
+    __slots__ = ("id", "lease", "begin_effect", "report_effect", "record_step", "begin_wait", "finish", "pin_failure", "order", "is_progress")
     ID_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     BEGIN_EFFECT_FIELD_NUMBER: _ClassVar[int]
@@ -132,6 +134,9 @@ class Request(_message.Message):
     RECORD_STEP_FIELD_NUMBER: _ClassVar[int]
     BEGIN_WAIT_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
+    PIN_FAILURE_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    IS_PROGRESS_FIELD_NUMBER: _ClassVar[int]
     id: int
     lease: Lease
     begin_effect: BeginEffect
@@ -139,7 +144,20 @@ class Request(_message.Message):
     record_step: RecordStep
     begin_wait: BeginWait
     finish: Finish
-    def __init__(self, id: _Optional[int] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., begin_effect: _Optional[_Union[BeginEffect, _Mapping]] = ..., report_effect: _Optional[_Union[ReportEffect, _Mapping]] = ..., record_step: _Optional[_Union[RecordStep, _Mapping]] = ..., begin_wait: _Optional[_Union[BeginWait, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ...) -> None: ...
+    pin_failure: PinFailure
+    order: Order
+    is_progress: bool
+    def __init__(self, id: _Optional[int] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., begin_effect: _Optional[_Union[BeginEffect, _Mapping]] = ..., report_effect: _Optional[_Union[ReportEffect, _Mapping]] = ..., record_step: _Optional[_Union[RecordStep, _Mapping]] = ..., begin_wait: _Optional[_Union[BeginWait, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., pin_failure: _Optional[_Union[PinFailure, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., is_progress: bool = ...) -> None: ...
+
+class Order(_message.Message):
+    __slots__ = ("position", "completions", "elapsed_us")
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    COMPLETIONS_FIELD_NUMBER: _ClassVar[int]
+    ELAPSED_US_FIELD_NUMBER: _ClassVar[int]
+    position: int
+    completions: _containers.RepeatedCompositeFieldContainer[_types_pb2.Completion]
+    elapsed_us: int
+    def __init__(self, position: _Optional[int] = ..., completions: _Optional[_Iterable[_Union[_types_pb2.Completion, _Mapping]]] = ..., elapsed_us: _Optional[int] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("id", "error", "permit", "step")
@@ -154,18 +172,20 @@ class Reply(_message.Message):
     def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., permit: _Optional[_Union[Permit, _Mapping]] = ..., step: _Optional[_Union[_types_pb2.Step, _Mapping]] = ...) -> None: ...
 
 class BeginEffect(_message.Message):
-    __slots__ = ("name", "input_json", "idempotent_for_us", "reconcile", "assume_done")
+    __slots__ = ("name", "input_json", "idempotent_for_us", "reconcile", "assume_done", "version")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INPUT_JSON_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENT_FOR_US_FIELD_NUMBER: _ClassVar[int]
     RECONCILE_FIELD_NUMBER: _ClassVar[int]
     ASSUME_DONE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     input_json: str
     idempotent_for_us: int
     reconcile: bool
     assume_done: bool
-    def __init__(self, name: _Optional[str] = ..., input_json: _Optional[str] = ..., idempotent_for_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ...) -> None: ...
+    version: str
+    def __init__(self, name: _Optional[str] = ..., input_json: _Optional[str] = ..., idempotent_for_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., version: _Optional[str] = ...) -> None: ...
 
 class Permit(_message.Message):
     __slots__ = ("idempotency_key", "fresh_for_us", "reconcile")
@@ -178,7 +198,7 @@ class Permit(_message.Message):
     def __init__(self, idempotency_key: _Optional[str] = ..., fresh_for_us: _Optional[int] = ..., reconcile: bool = ...) -> None: ...
 
 class ReportEffect(_message.Message):
-    __slots__ = ("name", "outcome", "result_json", "error", "reconciled", "begin_id", "refused", "final")
+    __slots__ = ("name", "outcome", "result_json", "error", "reconciled", "begin_id", "refused", "final", "traceback", "duration_us")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -187,6 +207,8 @@ class ReportEffect(_message.Message):
     BEGIN_ID_FIELD_NUMBER: _ClassVar[int]
     REFUSED_FIELD_NUMBER: _ClassVar[int]
     FINAL_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    DURATION_US_FIELD_NUMBER: _ClassVar[int]
     name: str
     outcome: _types_pb2.Outcome
     result_json: str
@@ -195,28 +217,52 @@ class ReportEffect(_message.Message):
     begin_id: int
     refused: bool
     final: bool
-    def __init__(self, name: _Optional[str] = ..., outcome: _Optional[_Union[_types_pb2.Outcome, str]] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., reconciled: bool = ..., begin_id: _Optional[int] = ..., refused: bool = ..., final: bool = ...) -> None: ...
+    traceback: str
+    duration_us: int
+    def __init__(self, name: _Optional[str] = ..., outcome: _Optional[_Union[_types_pb2.Outcome, str]] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., reconciled: bool = ..., begin_id: _Optional[int] = ..., refused: bool = ..., final: bool = ..., traceback: _Optional[str] = ..., duration_us: _Optional[int] = ...) -> None: ...
 
 class RecordStep(_message.Message):
-    __slots__ = ("name", "result_json")
+    __slots__ = ("name", "result_json", "duration_us")
     NAME_FIELD_NUMBER: _ClassVar[int]
     RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
+    DURATION_US_FIELD_NUMBER: _ClassVar[int]
     name: str
     result_json: str
-    def __init__(self, name: _Optional[str] = ..., result_json: _Optional[str] = ...) -> None: ...
+    duration_us: int
+    def __init__(self, name: _Optional[str] = ..., result_json: _Optional[str] = ..., duration_us: _Optional[int] = ...) -> None: ...
+
+class PinFailure(_message.Message):
+    __slots__ = ("name", "kind", "failure", "error", "traceback", "duration_us")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    DURATION_US_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: _types_pb2.StepKind
+    failure: _types_pb2.Failure
+    error: str
+    traceback: str
+    duration_us: int
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[_types_pb2.StepKind, str]] = ..., failure: _Optional[_Union[_types_pb2.Failure, _Mapping]] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., duration_us: _Optional[int] = ...) -> None: ...
 
 class BeginWait(_message.Message):
-    __slots__ = ("name", "kind", "wait_us")
+    __slots__ = ("name", "kind", "wait_us", "until_us", "select")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     WAIT_US_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_US_FIELD_NUMBER: _ClassVar[int]
+    SELECT_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: _types_pb2.StepKind
     wait_us: int
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[_types_pb2.StepKind, str]] = ..., wait_us: _Optional[int] = ...) -> None: ...
+    until_us: int
+    select: str
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[_types_pb2.StepKind, str]] = ..., wait_us: _Optional[int] = ..., until_us: _Optional[int] = ..., select: _Optional[str] = ...) -> None: ...
 
 class Finish(_message.Message):
-    __slots__ = ("ending", "result_json", "error", "final", "retry_after_us", "waits")
+    __slots__ = ("ending", "result_json", "error", "final", "retry_after_us", "waits", "traceback", "hold", "skipped")
     class Ending(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ENDING_UNSPECIFIED: _ClassVar[Finish.Ending]
@@ -227,6 +273,7 @@ class Finish(_message.Message):
         ENDING_HANDED_BACK: _ClassVar[Finish.Ending]
         ENDING_DECLINED: _ClassVar[Finish.Ending]
         ENDING_LEASE_LOST: _ClassVar[Finish.Ending]
+        ENDING_HELD: _ClassVar[Finish.Ending]
     ENDING_UNSPECIFIED: Finish.Ending
     ENDING_SUCCEEDED: Finish.Ending
     ENDING_FAILED: Finish.Ending
@@ -235,16 +282,23 @@ class Finish(_message.Message):
     ENDING_HANDED_BACK: Finish.Ending
     ENDING_DECLINED: Finish.Ending
     ENDING_LEASE_LOST: Finish.Ending
+    ENDING_HELD: Finish.Ending
     ENDING_FIELD_NUMBER: _ClassVar[int]
     RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     FINAL_FIELD_NUMBER: _ClassVar[int]
     RETRY_AFTER_US_FIELD_NUMBER: _ClassVar[int]
     WAITS_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
     ending: Finish.Ending
     result_json: str
     error: str
     final: bool
     retry_after_us: int
     waits: _containers.RepeatedCompositeFieldContainer[BeginWait]
-    def __init__(self, ending: _Optional[_Union[Finish.Ending, str]] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., final: bool = ..., retry_after_us: _Optional[int] = ..., waits: _Optional[_Iterable[_Union[BeginWait, _Mapping]]] = ...) -> None: ...
+    traceback: str
+    hold: _types_pb2.Hold
+    skipped: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, ending: _Optional[_Union[Finish.Ending, str]] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., final: bool = ..., retry_after_us: _Optional[int] = ..., waits: _Optional[_Iterable[_Union[BeginWait, _Mapping]]] = ..., traceback: _Optional[str] = ..., hold: _Optional[_Union[_types_pb2.Hold, _Mapping]] = ..., skipped: _Optional[_Iterable[str]] = ...) -> None: ...

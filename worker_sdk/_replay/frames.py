@@ -1,0 +1,153 @@
+"""Reads what a suspended task is waiting for. asyncio has no public way to ask, so all that is private to it is here.
+
+Whatever is not recognized counts as work in progress, which keeps a run awake.
+"""
+
+import asyncio
+import contextlib
+import gc
+import math
+from collections.abc import Callable, Iterable, Iterator
+from enum import IntEnum, auto
+from functools import partial
+from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+_SEARCH_DEPTH = 6
+_SEARCH_WIDTH = 2000
+_NOT_SEARCHED = (type, ModuleType, asyncio.AbstractEventLoop, asyncio.Future)
+_SUSPENDABLE = {
+    CoroutineType: ("cr_frame", "cr_await"),
+    GeneratorType: ("gi_frame", "gi_yieldfrom"),
+    AsyncGeneratorType: ("ag_frame", "ag_await"),
+}
+
+Task = asyncio.Task[Any]
+
+
+class Activity(IntEnum):
+    PARKED = auto()  # It waits only for durable calls.
+    TIMED = auto()  # It waits for durable calls, under a timeout.
+    LOCKED = auto()  # It waits for a lock or a queue, which may be shared with other runs.
+    RUNNING = auto()
+
+
+class Timer(NamedTuple):
+    """A timeout that a handler has put around something."""
+
+    identity: object
+    when: float
+    has_expired: bool
+    cancels: bool  # The timeout of `asyncio.wait` only wakes its caller.
+    expire: Callable[[], object]
+
+
+def waiter(task: Task) -> asyncio.Future[Any] | None:
+    """The future that the task is blocked on; None if it is about to run."""
+    future: asyncio.Future[Any] | None = task._fut_waiter  # type: ignore[attr-defined]
+    return None if future is None or future.done() else future
+
+
+def is_unread(task: Task) -> bool:
+    """Has the task ended with an exception that nobody has retrieved?"""
+    return bool(task._log_traceback)
+
+
+def awaited_tasks(task: Task) -> list[Task] | Activity:
+    """The tasks that it waits for; or, if it waits for anything else, what that makes it."""
+    if (future := waiter(task)) is None:
+        return Activity.RUNNING
+    futures: Iterable[asyncio.Future[Any]] = [future]
+    if type(future) is asyncio.Future and (frames := [frame for _, frame in _suspended(task.get_coro())]):
+        module, function = frames[-1].f_globals.get("__name__"), frames[-1].f_code.co_name
+        if module in ("asyncio.locks", "asyncio.queues"):
+            return Activity.LOCKED
+        if module == "asyncio.taskgroups":
+            futures = frames[-1].f_locals["self"]._tasks
+        elif module == "asyncio.tasks" and function == "_wait":
+            futures = frames[-1].f_locals["fs"]
+        elif module == "asyncio.tasks" and function in ("wait_for", "_cancel_and_wait"):
+            futures = [frames[-1].f_locals["fut"]]
+    leaves = list(_leaves(futures))
+    tasks = [leaf for leaf in leaves if isinstance(leaf, asyncio.Task)]
+    return tasks if all(leaf.done() or isinstance(leaf, asyncio.Task) for leaf in leaves) else Activity.RUNNING
+
+
+def _leaves(futures: Iterable[asyncio.Future[Any]]) -> Iterator[asyncio.Future[Any]]:
+    for future in futures:
+        if (gathered := getattr(future, "_children", None)) is None:
+            yield future
+        else:
+            yield from _leaves(gathered)
+
+
+def timers(task: Task) -> list[Timer]:
+    """The timeouts that a suspended task is inside, innermost first."""
+    return list(_timers(task.get_coro(), task.get_loop()))[::-1]
+
+
+def _timers(coroutine: object, loop: asyncio.AbstractEventLoop) -> Iterator[Timer]:
+    for suspended, frame in _suspended(coroutine):
+        for manager in _context_managers(suspended):
+            if isinstance(manager, asyncio.Timeout) and (when := manager.when()) is not None:
+                yield Timer(manager, when, manager.expired(), True, partial(manager.reschedule, loop.time()))
+            elif type(manager).__name__ == "CancelScope" and manager.deadline != math.inf:  # From AnyIO.
+                expire = partial(setattr, manager, "deadline", loop.time())
+                yield Timer(manager, manager.deadline, manager.cancel_called, True, expire)
+            elif isinstance(manager, contextlib._GeneratorContextManagerBase):
+                yield from _timers(manager.gen, loop)
+        if frame.f_globals.get("__name__") == "asyncio.tasks" and (handle := frame.f_locals.get("timeout_handle")):
+            alarm = frame.f_locals["waiter"]
+            has_expired = alarm.done() and not alarm.cancelled()
+            yield Timer(handle, handle.when(), has_expired, frame.f_code.co_name == "wait_for", partial(_ring, alarm))
+
+
+def _ring(alarm: asyncio.Future[None]) -> None:
+    if not alarm.done():
+        alarm.set_result(None)
+
+
+def _context_managers(suspended: object) -> Iterator[Any]:
+    """A frame inside a `with` block holds the bound method by which it will leave."""
+    for held in gc.get_referents(suspended):
+        if type(held) is MethodType and getattr(held, "__name__", "") in ("__exit__", "__aexit__"):
+            yield held.__self__
+
+
+def _suspended(link: object) -> Iterator[tuple[object, Any]]:
+    """Each coroutine in a chain of awaits, with its frame, outermost first."""
+    while link is not None:
+        if (attributes := _SUSPENDABLE.get(type(link))) is None:
+            # The awaitable of an async generator, or of `__await__`, wraps the next link.
+            link = next((held for held in gc.get_referents(link) if type(held) in _SUSPENDABLE), None)
+            continue
+        if (frame := getattr(link, attributes[0])) is None:
+            return
+        yield link, frame
+        link = getattr(link, attributes[1])
+
+
+def coroutines(task: Task) -> list[object]:
+    return [suspended for suspended, _ in _suspended(task.get_coro())]
+
+
+def refers_to(objects: Iterable[object], targets: Iterable[object]) -> bool:
+    """Is a target among these objects, or a few references away from one?"""
+    wanted, seen = set(map(id, targets)), set[int]()
+    level = list(objects)
+    for _ in range(_SEARCH_DEPTH):
+        unseen = {id(one): one for one in level if id(one) not in seen}
+        if not wanted.isdisjoint(unseen):
+            return True
+        seen.update(unseen)
+        level = [held for one in unseen.values() for held in _references(one)[:_SEARCH_WIDTH] if gc.is_tracked(held)]
+        level = level[: 10 * _SEARCH_WIDTH]
+    return False
+
+
+def _references(holder: object) -> list[object]:
+    # `isinstance` would ask a lazy proxy for its class, and so evaluate it.
+    if type(holder) is FunctionType:
+        named = (holder.__globals__.get(name) for name in holder.__code__.co_names)
+        return [holder.__closure__, holder.__defaults__, *(one for one in named if type(one) is FunctionType)]
+    return [] if issubclass(type(holder), _NOT_SEARCHED) else gc.get_referents(holder)

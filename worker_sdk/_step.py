@@ -1,0 +1,54 @@
+"""The tries of one step's function."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from typing import Any
+
+from worker_sdk import tracing
+from worker_sdk._attempt import Attempt, Stop
+from worker_sdk._finish import Finish, is_final, longest_retry_after_us
+from worker_sdk._replay.failures import leaves
+from worker_sdk._threads import invoke
+from worker_sdk.wire import types_pb2 as types
+
+_LONGEST_DOUBLING = 62
+
+
+async def try_step(
+    attempt: Attempt, name: str, fn: Callable[[], Any], retry: types.Retry | None, timeout_us: int | None
+) -> Any:
+    """Without `retry` there is one try, and a failure is left to the run's own attempts."""
+    tries = 0
+    while True:
+        tries += 1
+        try:
+            with tracing.stepping("step", name):
+                return await (invoke(fn) if timeout_us is None else _within(timeout_us, name, fn))
+        except Exception as error:
+            members = list(leaves(error))
+            if retry is None or tries >= retry.max_attempts or any(map(is_final, members)):
+                raise
+        ceiling_us = min(retry.max_delay_us, retry.base_delay_us << min(tries - 1, _LONGEST_DOUBLING))
+        await _pause(attempt, max(random.uniform(0, ceiling_us), longest_retry_after_us(members)) / 1e6)
+
+
+async def _within(timeout_us: int, name: str, fn: Callable[[], Any]) -> Any:
+    try:
+        async with asyncio.timeout(timeout_us / 1e6) as timeout:
+            return await invoke(fn)
+    except TimeoutError:
+        if not timeout.expired():
+            raise
+        raise TimeoutError(f"the step {name!r} took longer than {timeout_us / 1e6:g} s") from None
+
+
+async def _pause(attempt: Attempt, seconds: float) -> None:
+    """A draining worker does not sit out a backoff."""
+    try:
+        async with asyncio.timeout(attempt.link.connection.backoff_s(seconds)):
+            await attempt.until(lambda: attempt.draining)
+    except TimeoutError:
+        return
+    attempt.stop(Stop(Finish.ENDING_HANDED_BACK, "the worker is draining"))
+    attempt.check()

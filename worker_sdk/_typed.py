@@ -1,0 +1,146 @@
+"""Values that have a type of their own, to and from JSON. Pydantic does the work, and is imported only for them."""
+
+import collections.abc
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from worker_sdk.errors import InvalidRequest
+from worker_sdk.values import decode_json, encode_json, import_pydantic, is_converted
+
+_AWAITABLES = (collections.abc.Awaitable, collections.abc.Coroutine)
+_CONTAINERS = (tuple, set, frozenset)
+_ERRORS_SHOWN = 3
+
+
+class Codec:
+    """For one type. Without an adapter, a value comes back as plain JSON."""
+
+    def __init__(self, adapter: Any = None) -> None:
+        self._adapter = adapter
+
+    @property
+    def is_typed(self) -> bool:
+        return self._adapter is not None
+
+    def encode(self, value: object, what: str) -> str:
+        if self._adapter is not None:
+            try:
+                value = self._adapter.dump_python(value, mode="json", by_alias=False, round_trip=True, warnings=False)
+            except Exception as error:
+                encode_json(value, what)  # Its error names the field.
+                raise InvalidRequest(f"{what} cannot be stored: {error}") from None
+        return encode_json(value, what)
+
+    def decode(self, text: str, what: str) -> Any:
+        if self._adapter is None:
+            return decode_json(text)
+        try:
+            return self._adapter.validate_json(text or "null", by_alias=True, by_name=True)
+        except Exception as error:
+            raise InvalidRequest(f"{what} does not fit its type: {_misfits(error)}") from None
+
+
+_PLAIN = Codec()
+
+
+def of_type(annotation: object) -> Codec:
+    """For a type that the user has named, as in `returns=`."""
+    if annotation is None or annotation is Any or annotation is object:
+        return _PLAIN
+    pydantic = import_pydantic(f"the type {annotation!r}")
+    try:
+        return _cached_codec(annotation) if _is_hashable(annotation) else Codec(pydantic.TypeAdapter(annotation))
+    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
+        raise InvalidRequest(f"{annotation!r} is no type that can be stored: {error.message[:200]}") from None
+
+
+def of_result(fn: Callable[..., Any], returns: object = None) -> Codec:
+    """A function's annotation counts only if it names something that JSON lacks, and that Pydantic can make."""
+    if returns is not None:
+        return of_type(returns)
+    function = underlying(fn)
+    annotation = fn if isinstance(fn, type) else getattr(function, "__annotations__", {}).get("return")
+    if annotation is None:
+        return _PLAIN
+    try:
+        annotation = _resolve(annotation, function)
+        while typing.get_origin(annotation) in _AWAITABLES:
+            annotation = typing.get_args(annotation)[-1]
+        return of_type(annotation) if _needs_conversion(annotation, set()) else _PLAIN
+    except InvalidRequest:
+        return _PLAIN
+
+
+def of_parameter(fn: Callable[..., Any], parameter: inspect.Parameter) -> Codec:
+    if parameter.annotation is inspect.Parameter.empty:
+        return _PLAIN
+    return of_type(_resolve(parameter.annotation, underlying(fn)))
+
+
+def underlying(fn: Callable[..., Any]) -> Any:
+    """The function beneath any partials, decorators and callable objects."""
+    while True:
+        if isinstance(fn, functools.partial):
+            fn = fn.func
+        elif inspect.isroutine(fn) or isinstance(fn, type):
+            if (inner := inspect.unwrap(fn)) is fn:
+                return fn
+            fn = inner
+        else:
+            return getattr(fn, "__wrapped__", None) or type(fn).__call__
+
+
+@functools.lru_cache(maxsize=1024)
+def _cached_codec(annotation: Any) -> Codec:
+    return Codec(sys.modules["pydantic"].TypeAdapter(annotation))
+
+
+def _is_hashable(annotation: object) -> bool:
+    try:
+        hash(annotation)
+    except TypeError:
+        return False
+    return True
+
+
+def _resolve(annotation: object, function: Any) -> Any:
+    if isinstance(annotation, type):
+        return annotation
+    holder = SimpleNamespace(__annotations__={"value": annotation})
+    try:
+        enclosing = inspect.getclosurevars(function).nonlocals if getattr(function, "__closure__", None) else {}
+        names = getattr(function, "__globals__", {})
+        return typing.get_type_hints(holder, names, dict(enclosing), include_extras=True)["value"]
+    except Exception as error:
+        raise InvalidRequest(f"the annotation {annotation!r} cannot be resolved: {error}") from None
+
+
+def _needs_conversion(annotation: Any, seen: set[int]) -> bool:
+    if id(annotation) in seen or typing.get_origin(annotation) is typing.Literal:
+        return False
+    seen.add(id(annotation))
+    origin = typing.get_origin(annotation) or annotation
+    if isinstance(origin, type) and (is_converted(origin) or issubclass(origin, _CONTAINERS)):
+        return True
+    inner = [
+        *typing.get_args(annotation),
+        *(getattr(annotation, name) for name in ("__supertype__", "__value__") if hasattr(annotation, name)),
+    ]
+    if hasattr(annotation, "__required_keys__"):  # It is a TypedDict.
+        inner += annotation.__annotations__.values()
+    return any(_needs_conversion(part, seen) for part in inner)
+
+
+def _misfits(error: Exception) -> str:
+    if not hasattr(error, "errors"):
+        return f"{type(error).__name__}: {error}"
+    misfits = [
+        f"the field {'.'.join(map(str, one['loc']))!r}: {one['msg']}" if one["loc"] else one["msg"]
+        for one in error.errors()
+    ]
+    return "; ".join(misfits[:_ERRORS_SHOWN]) + ("; and more" if len(misfits) > _ERRORS_SHOWN else "")

@@ -1,0 +1,142 @@
+"""What a plain `def` handler is given."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Any, TypeVar, Unpack, overload
+
+from worker_sdk._concurrent import discard
+from worker_sdk._effect import Permit
+from worker_sdk._facts import Facts
+from worker_sdk._replay.branches import Branches
+from worker_sdk._replay.threads import Threads
+from worker_sdk._threads import block_on
+from worker_sdk.errors import InvalidRequest
+from worker_sdk.options import Action, Options, Payload, When
+from worker_sdk.records import Schedule
+from worker_sdk.run import EffectOptions, Run, StepOptions
+from worker_sdk.sync_client import SyncClient
+from worker_sdk.values import Duration
+
+T = TypeVar("T")
+
+_collected: ContextVar[list[Coroutine[Any, Any, Any]] | None] = ContextVar("clockfence_collected", default=None)
+"""While `select` or `gather` calls a lambda, the call that the lambda makes is put here instead of being run."""
+
+
+class SyncRun(Facts):
+    """`Run` as a plain `def` handler gets it: the same methods, without the awaits."""
+
+    def __init__(self, run: Run, branches: Branches) -> None:
+        super().__init__(run._delivery)
+        self._inner = run
+        self._loop = asyncio.get_running_loop()
+        self._branches = branches
+        self._threads = branches.threads = Threads()
+        self.client = SyncClient.around(run.client, self._loop)
+
+    @overload
+    def effect(
+        self, name: str, fn: Callable[[Permit], object], *, returns: type[T], **options: Unpack[EffectOptions]
+    ) -> T: ...
+    @overload
+    def effect(self, name: str, fn: Callable[[Permit], Awaitable[T]], **options: Unpack[EffectOptions]) -> T: ...
+    @overload
+    def effect(self, name: str, fn: Callable[[Permit], T], **options: Unpack[EffectOptions]) -> T: ...
+    @overload
+    def effect(
+        self, name: str, fn: Callable[[Permit], object], *, returns: object, **options: Unpack[EffectOptions]
+    ) -> Any: ...
+    def effect(self, name: str, fn: Callable[[Permit], Any], **options: Any) -> Any:
+        return self._block(self._inner.effect(name, fn, **options))
+
+    @overload
+    def step(self, name: str, fn: Callable[[], object], *, returns: type[T], **options: Unpack[StepOptions]) -> T: ...
+    @overload
+    def step(self, name: str, fn: Callable[[], Awaitable[T]], **options: Unpack[StepOptions]) -> T: ...
+    @overload
+    def step(self, name: str, fn: Callable[[], T], **options: Unpack[StepOptions]) -> T: ...
+    @overload
+    def step(self, name: str, fn: Callable[[], object], *, returns: object, **options: Unpack[StepOptions]) -> Any: ...
+    def step(self, name: str, fn: Callable[[], Any], **options: Any) -> Any:
+        return self._block(self._inner.step(name, fn, **options))
+
+    @overload
+    def wait_for_event(self, name: str, timeout: Duration | None = None, *, returns: type[T]) -> T: ...
+    @overload
+    def wait_for_event(self, name: str, timeout: Duration | None = None, *, returns: object = None) -> Any: ...
+    def wait_for_event(self, name: str, timeout: Duration | None = None, *, returns: object = None) -> Any:
+        return self._block(self._inner.wait_for_event(name, timeout, returns=returns))
+
+    def sleep(self, name: str, seconds: Duration) -> None:
+        return self._block(self._inner.sleep(name, seconds))
+
+    def sleep_until(self, name: str, instant: datetime) -> None:
+        return self._block(self._inner.sleep_until(name, instant))
+
+    def patched(self, name: str) -> bool:
+        return self._block(self._inner.patched(name))
+
+    def schedule(
+        self, name: str, when: When, action: Action[Payload], payload: Payload | None = None, **options: Unpack[Options]
+    ) -> Schedule:
+        return self._block(self._inner.schedule(name, when, action, payload, **options))
+
+    def select(self, name: str, /, **calls: Callable[[], object]) -> tuple[str, Any]:
+        """Each call is given as a lambda, such as `late=lambda: run.sleep("deadline", 60)`."""
+        made = _collect(calls.values(), "select")
+        return self._block(self._inner.select(name, **dict(zip(calls, made, strict=True))))
+
+    def gather(self, *calls: Callable[[], object]) -> list[Any]:
+        """Each call is given as a lambda, such as `lambda: run.step("quote", get_quote)`."""
+        return self._block(self._inner.gather(*_collect(calls, "gather")))
+
+    def _block(self, call: Coroutine[Any, Any, T]) -> T:
+        if (collected := _collected.get()) is not None:
+            collected.append(call)
+            if len(collected) > 1:
+                raise _not_one_call("select or gather")
+            return call  # type: ignore[return-value]
+        thread = threading.get_ident()
+
+        async def serve() -> T:
+            task = asyncio.current_task()
+            assert task is not None
+            self._branches.add(task, None)
+            self._threads.enter(thread, task)
+            return await call
+
+        try:
+            return block_on(self._loop, serve())
+        except RuntimeError:
+            call.close()
+            raise
+        finally:
+            self._threads.leave(thread)
+
+
+def _collect(functions: Iterable[Callable[[], object]], what: str) -> list[Coroutine[Any, Any, Any]]:
+    made: list[Coroutine[Any, Any, Any]] = []
+    try:
+        for function in functions:
+            collected: list[Coroutine[Any, Any, Any]] = []
+            entered = _collected.set(collected)
+            try:
+                returned = function() if callable(function) else None
+            finally:
+                _collected.reset(entered)
+                made += collected
+            if not collected or returned is not collected[0]:
+                raise _not_one_call(what)
+    except BaseException:
+        discard(made)
+        raise
+    return made
+
+
+def _not_one_call(what: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"in a plain handler, {what} takes lambdas that each return one durable call, as in lambda: run.sleep(...)"
+    )
