@@ -135,10 +135,24 @@ class Attempt:
 
     # What its calls do with it.
 
-    def halt(self, error: ClockfenceError, *, final: bool = False, hold: types.Hold | None = None) -> None:
+    @property
+    def is_over(self) -> bool:
+        return self.stopped is not None or self.halted is not None
+
+    def hand_back(self) -> None:
+        self.stop(Stop(Finish.ENDING_HANDED_BACK, "the worker is draining"))
+
+    def halt(self, error: ClockfenceError, *, final: bool = False) -> None:
         """Rule 1. No further call begins or completes, and the attempt cannot succeed. Any thread may call it."""
+        self._halt(Halt(error, final, None))
+
+    def hold(self, hold: types.Hold) -> None:
+        """Halt, and leave the run to an operator."""
+        self._halt(Halt(InDoubt(hold.detail), False, hold))
+
+    def _halt(self, halt: Halt) -> None:
         if self.halted is None:
-            self.halted = Halt(error, final, hold)
+            self.halted = halt
             if (handling := self._handling) is not None:
                 handling.get_loop().call_soon_threadsafe(self.poke)
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from worker_sdk import tracing
-from worker_sdk._attempt import Attempt, Stop
-from worker_sdk._finish import Finish, is_final, longest_retry_after_us
+from worker_sdk._attempt import Attempt
+from worker_sdk._finish import is_final, longest_retry_after_us
 from worker_sdk._replay.failures import leaves
 from worker_sdk._threads import invoke
 from worker_sdk.wire import types_pb2 as types
@@ -50,5 +50,5 @@ async def _pause(attempt: Attempt, seconds: float) -> None:
             await attempt.until(lambda: attempt.draining)
     except TimeoutError:
         return
-    attempt.stop(Stop(Finish.ENDING_HANDED_BACK, "the worker is draining"))
+    attempt.hand_back()
     attempt.check()

@@ -17,7 +17,7 @@ from worker_sdk.enums import (
     Verdict,
 )
 from worker_sdk.options import Retry
-from worker_sdk.values import decode_json, instant
+from worker_sdk.values import decode_json, has_lost_its_result, instant
 from worker_sdk.wire import types_pb2 as types
 
 
@@ -27,12 +27,6 @@ def optional_instant(message: Any, field: str) -> datetime | None:
 
 def optional_seconds(message: Any, field: str) -> float | None:
     return getattr(message, field) / 1e6 if message.HasField(field) else None
-
-
-def has_lost_its_result(step: types.Step) -> bool:
-    """Records from before the field `lost` show it by an error on an effect that its own worker reported as done."""
-    is_unmarked = step.kind == types.STEP_KIND_EFFECT and step.state == types.STEP_STATE_DONE and not step.settled_by
-    return step.lost or (is_unmarked and bool(step.error) and not step.result_json)
 
 
 def _moment(text: str) -> datetime | None:

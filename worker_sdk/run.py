@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from worker_sdk import _concurrent, _follow_up, _typed
-from worker_sdk._attempt import Attempt, Stop
+from worker_sdk._attempt import Attempt
 from worker_sdk._calls import build
 from worker_sdk._concurrent import Branch
 from worker_sdk._effect import Effect, Functions, Held, Permit
@@ -24,8 +24,16 @@ from worker_sdk.client import Client
 from worker_sdk.context import Scope, scope
 from worker_sdk.errors import InvalidRequest, LimitExceeded
 from worker_sdk.options import Action, Options, Payload, Retry, When, creation, retry_message, timing
-from worker_sdk.records import Schedule, has_lost_its_result
-from worker_sdk.values import Duration, decode_json, duration_us, encode_json, instant_us, optional_us
+from worker_sdk.records import Schedule
+from worker_sdk.values import (
+    Duration,
+    decode_json,
+    duration_us,
+    encode_json,
+    has_lost_its_result,
+    instant_us,
+    optional_us,
+)
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
@@ -138,7 +146,7 @@ class Run(Facts):
                     return await Effect(self._replayer, call, begin, functions).perform()
                 await attempt.until(lambda: attempt.link.clock_trusted or attempt.draining)
                 if attempt.draining:
-                    attempt.stop(Stop(work.Finish.ENDING_HANDED_BACK, "the worker is draining"))
+                    attempt.hand_back()
                     attempt.check()
 
     def _with_same_input(self, begin: work.BeginEffect, record: types.Step) -> types.Step:

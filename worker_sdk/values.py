@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 from worker_sdk.errors import InvalidRequest, LimitExceeded
+from worker_sdk.wire import types_pb2 as types
 
 Duration: TypeAlias = float | timedelta
 """Seconds, or a timedelta."""
@@ -136,6 +137,12 @@ def _is_storable(value: object) -> bool:
 
 def decode_json(text: str) -> Any:
     return json.loads(text) if text else None
+
+
+def has_lost_its_result(step: types.Step) -> bool:
+    """Records from before the field `lost` show it by an error on an effect that its own worker reported as done."""
+    is_unmarked = step.kind == types.STEP_KIND_EFFECT and step.state == types.STEP_STATE_DONE and not step.settled_by
+    return step.lost or (is_unmarked and bool(step.error) and not step.result_json)
 
 
 def check_size(size_bytes: int, what: str) -> None:

@@ -5,7 +5,7 @@ from authority.core.batch import Batch, slot_of
 from authority.core.model import Run
 from worker_sdk.enums import RunState
 from worker_sdk.errors import Conflict, NotFound
-from worker_sdk.records import has_lost_its_result
+from worker_sdk.values import has_lost_its_result
 from worker_sdk.wire import authority_pb2 as api
 from worker_sdk.wire import types_pb2 as types
 

@@ -39,6 +39,7 @@ class Timer(NamedTuple):
     when: float
     has_expired: bool
     cancels: bool  # The timeout of `asyncio.wait` only wakes its caller.
+    handle: asyncio.Handle | None
     expire: Callable[[], object]
 
 
@@ -90,16 +91,26 @@ def _timers(coroutine: object, loop: asyncio.AbstractEventLoop) -> Iterator[Time
     for suspended, frame in _suspended(coroutine):
         for manager in _context_managers(suspended):
             if isinstance(manager, asyncio.Timeout) and (when := manager.when()) is not None:
-                yield Timer(manager, when, manager.expired(), True, partial(manager.reschedule, loop.time()))
+                handle = manager._timeout_handler  # type: ignore[attr-defined]
+                yield Timer(manager, when, manager.expired(), True, handle, partial(_expire, manager, when, loop))
             elif type(manager).__name__ == "CancelScope" and manager.deadline != math.inf:  # From AnyIO.
                 expire = partial(setattr, manager, "deadline", loop.time())
-                yield Timer(manager, manager.deadline, manager.cancel_called, True, expire)
+                handle = getattr(manager, "_timeout_handle", None)
+                yield Timer(manager, manager.deadline, manager.cancel_called, True, handle, expire)
             elif isinstance(manager, contextlib._GeneratorContextManagerBase):
                 yield from _timers(manager.gen, loop)
         if frame.f_globals.get("__name__") == "asyncio.tasks" and (handle := frame.f_locals.get("timeout_handle")):
             alarm = frame.f_locals["waiter"]
             has_expired = alarm.done() and not alarm.cancelled()
-            yield Timer(handle, handle.when(), has_expired, frame.f_code.co_name == "wait_for", partial(_ring, alarm))
+            cancels = frame.f_code.co_name == "wait_for"
+            yield Timer(handle, handle.when(), has_expired, cancels, handle, partial(_ring, alarm))
+
+
+def _expire(timeout: asyncio.Timeout, when: float, loop: asyncio.AbstractEventLoop) -> None:
+    """The handler may have moved the timeout, or left its block."""
+    if timeout.when() == when:
+        with contextlib.suppress(RuntimeError):
+            timeout.reschedule(loop.time())
 
 
 def _ring(alarm: asyncio.Future[None]) -> None:

@@ -51,6 +51,12 @@ class History:
                 moments.append(Moment(self.completed_at[step.position], slot, is_completion=True))
         return sorted(moments)
 
+    def name_on_record(self, kind: int, names: Sequence[str]) -> str:
+        """Of a call's present and earlier names, the one under which it goes on."""
+        recorded = [step for name in names if (step := self.records.get(Slot.of(kind, name))) is not None]
+        begun = [step for step in recorded if step.state != types.STEP_STATE_NOT_PERFORMED]
+        return next((step.name for step in (*begun, *recorded)), names[0])
+
     def has_answer(self, step: types.Step) -> bool:
         """An event that came before its wait has none yet: the authority must first record the wait's position."""
         if step.kind == types.STEP_KIND_EVENT and not step.position and not self._is_unordered:
@@ -60,7 +66,7 @@ class History:
     def skipped_effects(self) -> list[types.Step]:
         return [step for step in self.unasked.values() if was_performed(step)]
 
-    def effects_that_forbid_new_ones(self, version: str, strict: bool) -> list[str]:
+    def effects_that_forbid_new_ones(self, version: str, strict: bool) -> list[types.Step]:
         """Rule 5. An effect with no version is from a worker that recorded none, so no change can be seen."""
         begun = (step for step in self.unasked.values() if was_performed(step) or is_in_doubt(step))
         suspects = [step for step in begun if strict or step.version not in ("", version)]
@@ -68,7 +74,7 @@ class History:
             return []
         excuses = [step.sequence for step in self.records.values() if step.excuses_skips and step.version == version]
         excused_until = max(excuses, default=0)
-        return [step.name for step in suspects if step.sequence >= excused_until]
+        return [step for step in suspects if step.sequence >= excused_until]
 
     def has_acted_only_as(self, version: str) -> bool:
         return {step.version for step in self.records.values() if was_performed(step)} == {version}

@@ -10,8 +10,9 @@ from worker_sdk._attempt import Attempt, Stop
 from worker_sdk._clock import Mono
 from worker_sdk._finish import Finish, longest_retry_after_us
 from worker_sdk._handler import Handler
-from worker_sdk._replay import failures
+from worker_sdk._replay import failures, holds
 from worker_sdk._replay.branches import Branches
+from worker_sdk._replay.cancellation import Cancellations
 from worker_sdk._replay.conductor import Conductor
 from worker_sdk._replay.frames import Task
 from worker_sdk._replay.history import History, Slot
@@ -33,6 +34,7 @@ class Replayer:
         self.handler = handler
         self.history = history
         self.conductor = Conductor(attempt, handler, branches, history)
+        self._cancellations = Cancellations(attempt, self.conductor, branches, handler.version)
         self._turns = self.conductor.turns
         self._wakes = 0
         self._refused_calls = 0
@@ -50,7 +52,7 @@ class Replayer:
         if self.attempt.halted is not None:
             await self._refuse()
         self.attempt.check()
-        name = next((known for known in (name, *was) if Slot.of(kind, known) in self.history.records), name)
+        name = self.history.name_on_record(kind, (name, *was)) if was else name
         slot = Slot.of(kind, name)
         if slot in self._turns.calls and not self._turns.calls[slot].is_patch:
             kind_name = codes.STEP_KINDS.member(kind)
@@ -83,7 +85,7 @@ class Replayer:
             self._check()
             return await self._work(call, work)
         except asyncio.CancelledError:
-            await self.conductor.cancelled(call)
+            await self._cancellations.note(call)
             raise
         finally:
             self.conductor.dismiss(call)
@@ -94,7 +96,7 @@ class Replayer:
         except Exception as error:
             if self.attempt.halted is not None and isinstance(error, ClockfenceError):
                 raise
-            self.conductor.failing(call, error)
+            self.conductor.callers[call].error = error
             self._turns.answer(call, _JUST_NOW_US)
             await self._turn(call)
             self._pinned_errors.append((call.name, error))
@@ -115,8 +117,7 @@ class Replayer:
         try:
             error = failures.decode(record.pinned.error_json, self.handler.module, partial(self._lost_part, call.name))
         except Exception as problem:
-            detail = f"the pinned failure of {call.name!r} cannot be raised again: {failures.describe(problem)}"
-            self.hold(types.Hold(cause=types.Hold.CAUSE_FAILURE_LOST, name=call.name, detail=detail))
+            self.hold(holds.for_lost_failure(call.name, failures.describe(problem)))
         if record.traceback:
             error.add_note(f"This is a replay of the failure of {call.name!r}, which was:\n{record.traceback}")
         self._pinned_errors.append((call.name, error))
@@ -130,7 +131,7 @@ class Replayer:
             try:
                 await self.conductor.gate(call)
             except asyncio.CancelledError:
-                if not await self.conductor.outlasts_cancellation(call):
+                if not await self._cancellations.comes_too_late(call):
                     raise
             self._check()
 
@@ -143,7 +144,10 @@ class Replayer:
     async def record(self, call: Call, request: work.Request) -> tuple[work.Reply, Mono]:
         order = request.order
         order.position = call.position
-        order.elapsed_us = self.conductor.elapsed_us(call)
+        if call.record is not None and call.record.position == call.position:
+            order.elapsed_us = call.record.elapsed_us
+        elif call.stage is not Stage.OVER:
+            order.elapsed_us = round((self.conductor.callers[call].began_s or 0) * 1e6)
         return await self.conductor.recorder.ask(request, through=call.position)
 
     async def wait(self, call: Call, wanted: work.BeginWait) -> types.Step:
@@ -156,7 +160,8 @@ class Replayer:
             if reply.step.state != types.STEP_STATE_OPEN:
                 return reply.step
             if wakes == self._wakes:
-                self.conductor.park(call, wanted)
+                self.conductor.callers[call].wait = wanted
+                self._turns.move(call, Stage.WAITING)
                 await self._turn(call)
 
     def fail(self, error: ClockfenceError, *, final: bool = False) -> NoReturn:
@@ -165,46 +170,42 @@ class Replayer:
         raise error
 
     def hold(self, hold: types.Hold) -> NoReturn:
-        error = InDoubt(hold.detail)
-        self.attempt.halt(error, hold=hold)
-        raise error
+        self.attempt.hold(hold)
+        raise InDoubt(hold.detail)
 
     def lost_result(self, name: str, why: str) -> Any:
-        detail = f"the handler needs the result of the effect {name!r}, which is lost: {why}"
-        hold = types.Hold(cause=types.Hold.CAUSE_RESULT_LOST, name=name, detail=detail)
-        return Lost(f"the result of {name!r}", partial(self.hold, hold))
+        return Lost(f"the result of {name!r}", partial(self.hold, holds.for_lost_result(name, why)))
 
     def _lost_part(self, name: str, part: str, known: dict[str, Any]) -> object:
-        detail = f"the handler needs more of `{part}` in the pinned failure of {name!r} than could be stored"
-        hold = types.Hold(cause=types.Hold.CAUSE_FAILURE_LOST, name=name, detail=detail)
+        hold = holds.for_lost_failure(name, f"the handler uses more of `{part}` than could be stored")
         return Lost(part, partial(self.hold, hold), known)
 
     def must_complete(self, task: Task) -> bool:
         """Is the task in a call that it is too late to cancel?"""
-        call = self.conductor.call_of(task)
+        call = self.conductor.callers.by_task.get(task)
         return call is not None and not call.was_cancelled and (call.may_have_acted or call.is_recorded_as_completed)
 
     async def finish(self) -> None:
         """The handler has returned, so it went on from every failure that it got."""
-        if self.conductor.unpinned and self.attempt.stopped is None and self.attempt.halted is None:
-            self.conductor.pin_failures()
+        if not self.attempt.is_over:
+            self.conductor.unpinned.pin()
             await self.conductor.recorder.pinned()
 
     # What the attempt asks of its calls.
 
     def reconsider(self) -> None:
-        self.conductor.reconsider()
+        self.conductor.stir()
 
     def check_waits(self) -> None:
         self._wakes += 1
-        self.conductor.wake_waits()
+        self.conductor.ask_again(list(self._turns.at(Stage.WAITING)))
 
     def annotate(self, finish: Finish, error: BaseException | None) -> None:
         if not self._turns.is_replaying or finish.ending == Finish.ENDING_SUCCEEDED:
-            finish.skipped.extend([step.name for step in self.history.skipped_effects()][:10])
+            finish.skipped.extend([step.name for step in self.history.skipped_effects()][: holds.NAMES_SHOWN])
         if finish.ending != Finish.ENDING_FAILED:
             return
-        unpinned = [failure.error for failure in self.conductor.unpinned if failure.error is not None]
+        unpinned = [failure.error for failure in self.conductor.unpinned.failures if failure.error is not None]
         finish.retry_after_us = max(finish.retry_after_us, longest_retry_after_us(unpinned))
         raised = set() if error is None else set(map(id, failures.leaves(error))) - set(map(id, unpinned))
         for name in [name for name, told in self._pinned_errors if id(told) in raised][:1]:

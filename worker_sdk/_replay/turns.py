@@ -82,6 +82,10 @@ class Turns:
     def at(self, stage: Stage) -> dict[Call, None]:
         return self._stages.setdefault(stage, {})
 
+    @property
+    def is_holding_back(self) -> bool:
+        return any(self.at(stage) for stage in (Stage.QUEUED, Stage.ANSWERED, Stage.CLOSED))
+
     def move(self, call: Call, stage: Stage) -> None:
         self.at(call.stage).pop(call, None)
         call.stage = stage

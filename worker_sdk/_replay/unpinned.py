@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 
 from worker_sdk._replay import failures
-from worker_sdk._replay.branches import Trail, receiver
-from worker_sdk._replay.frames import Task
+from worker_sdk._replay.branches import Branches, Trail, receiver
+from worker_sdk._replay.callers import Callers
+from worker_sdk._replay.frames import Activity, Task
+from worker_sdk._replay.recorder import Pin, Recorder
 from worker_sdk._replay.turns import Call
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
+
+_UNWINDING_S = 2.0  # How long other branches wait to see whether a failure ends the handler.
 
 
 @dataclass(eq=False)
@@ -22,32 +26,67 @@ class Failure:
     cause: "Failure | None" = None  # The failure to which the handler was reacting when it cancelled this call.
     is_pinned: bool = False
 
-    @property
-    def could_end_the_attempt(self) -> bool:
-        """A call that merely lost a race raises nothing in the handler."""
-        return self.error is not None or bool(self.timeout_rank)
-
     def request(self) -> work.Request:
         call = self.call
         pin = work.PinFailure(name=call.name, kind=call.kind)
         if self.duration_s is not None:
             pin.duration_us = round(self.duration_s * 1e6)
         if self.error is None:
-            pin.failure.cancelled, pin.failure.timeout_rank = True, self.timeout_rank
+            pin.failure.cancelled = True
+            pin.failure.timeout_rank = self.timeout_rank
             pin.error = "a timeout in the handler cancelled it" if self.timeout_rank else "the handler cancelled it"
         else:
             pin.failure.error_json = self.error_json
-            pin.error, pin.traceback = failures.describe(self.error), failures.format_traceback(self.error)
+            pin.error = failures.describe(self.error)
+            pin.traceback = failures.format_traceback(self.error)
         completion = types.Completion(call=call.position, position=call.completed_at)
         order = work.Order(position=call.position, completions=[completion], elapsed_us=round(self.at_s * 1e6))
         return work.Request(pin_failure=pin, order=order)
 
 
-def gone_on_from(unpinned: list[Failure]) -> dict[Failure, Task]:
-    """Those that the next call may depend on, each with the task that got it."""
-    received: dict[Failure, Task] = {}
-    for failure in unpinned:
-        cause = failure.cause
-        if (cause is None or cause.is_pinned or cause in received) and (task := receiver(failure.trail)) is not None:
-            received[failure] = task
-    return received
+class Unpinned:
+    def __init__(self, callers: Callers, branches: Branches, recorder: Recorder, handler_module: str) -> None:
+        self.failures: list[Failure] = []
+        self._callers = callers
+        self._branches = branches
+        self._recorder = recorder
+        self._handler_module = handler_module
+
+    def add(self, call: Call, now_s: float, error: BaseException | None) -> Failure:
+        caller = self._callers[call]
+        duration_s = None if caller.began_s is None or call.is_wait else now_s - caller.began_s
+        failure = Failure(call, self._branches.trail(caller.task), now_s, duration_s, error)
+        if error is not None:
+            failure.error_json = failures.encode(error, self._handler_module)  # The handler may change the error.
+        self.failures.append(failure)
+        return failure
+
+    def pin(self) -> None:
+        """Pin those that the handler has gone on from, and that its next call may therefore depend on."""
+        if received := self._received():
+            self._recorder.pin([Pin(failure.call, failure.request()) for failure in received])
+            self.failures = [failure for failure in self.failures if failure not in received]
+        for failure in received:
+            failure.is_pinned = True
+
+    def may_be_unwinding(self, now_s: float) -> bool:
+        """A task that is busy with a failure, and has made no further call, may be on its way out."""
+        for failure, task in self._received().items():
+            # A call that merely lost a race raises nothing in the handler.
+            is_raised = failure.error is not None or failure.timeout_rank
+            is_recent = now_s - failure.at_s < _UNWINDING_S
+            if (
+                is_raised
+                and is_recent
+                and self._branches.survey(self._callers.by_task, task).activity is Activity.RUNNING
+            ):
+                return True
+        return False
+
+    def _received(self) -> dict[Failure, Task]:
+        received: dict[Failure, Task] = {}
+        for failure in self.failures:
+            cause = failure.cause
+            if (cause is None or cause.is_pinned or cause in received) and (task := receiver(failure.trail)):
+                received[failure] = task
+        return received

@@ -115,8 +115,19 @@ class ReplayStory(Story):
                 receipt = self.provider.receipts.get(step.idempotency_key)
                 await self._operator.resolve(_RUN_ID, step.name, performed=bool(receipt), result=receipt)
         if "was=" in explanation.why:
-            self.universe.demand(self.revision != FIRST, "P8", "the run is held, though its code never changed")
-            if self.revision != MENDED:
-                self.revision = MENDED
-                self.replace_workers(drain=True)
-            await self._operator.retry_run(_RUN_ID)
+            await self._lift_hold(explanation.run)
+
+    async def _lift_hold(self, run):
+        self.universe.demand(self.revision != FIRST, "P8", "the run is held, though its code never changed")
+        if f"to {MENDED}," in run.error:
+            # Every rename is declared. So a branch with a lock asks for a new effect, and the replay needs that lock.
+            has_lock = "one_at_a_time=True" in repr(self.program)
+            self.universe.demand(has_lock, "P8", "the run is held, though every rename is declared")
+            self.faults["holds_behind_a_lock"] += 1
+            await self._operator.resolve(_RUN_ID, run.held_at, performed=False)
+            return
+        if self.revision != MENDED:
+            self.revision = MENDED
+            self.replace_workers(drain=True)
+        self.faults["holds"] += 1
+        await self._operator.retry_run(_RUN_ID)

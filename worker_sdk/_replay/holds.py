@@ -1,0 +1,32 @@
+"""The reasons for which a replay stops and waits for an operator."""
+
+from worker_sdk._handler import Handler
+from worker_sdk._replay.history import History
+from worker_sdk.wire import types_pb2 as types
+
+NAMES_SHOWN = 10
+
+
+def for_new_effect(name: str, history: History, handler: Handler) -> types.Hold | None:
+    """Rule 5. None if the effect may begin."""
+    suspects = history.effects_that_forbid_new_ones(handler.version, handler.strict)
+    if not suspects:
+        return None
+    versions = sorted({step.version for step in suspects} - {"", handler.version})
+    cause = f"has changed from version {versions[0]} to {handler.version}" if versions else "is strict"
+    skipped = [step.name for step in suspects[:NAMES_SHOWN]]
+    listed = ", ".join(map(repr, skipped)) + (" and others" if len(suspects) > NAMES_SHOWN else "")
+    detail = f"the handler {cause}, and asks for the new effect {name!r} without having replayed {listed}"
+    cause_code = types.Hold.CAUSE_EFFECTS_SKIPPED
+    return types.Hold(cause=cause_code, name=name, skipped=skipped, version=handler.version, detail=detail)
+
+
+def for_lost_result(name: str, why: str) -> types.Hold:
+    """Rule 6."""
+    detail = f"the handler needs the result of the effect {name!r}, which is lost: {why}"
+    return types.Hold(cause=types.Hold.CAUSE_RESULT_LOST, name=name, detail=detail)
+
+
+def for_lost_failure(name: str, why: str) -> types.Hold:
+    detail = f"the pinned failure of {name!r} cannot be replayed in full: {why}"
+    return types.Hold(cause=types.Hold.CAUSE_FAILURE_LOST, name=name, detail=detail)
