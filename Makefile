@@ -15,6 +15,7 @@ chaos: .venv/dev
 
 simulate: .venv/dev
 	$(BIN)/python -m tests.simulator --histories $(or $(HISTORIES),100000)
+	$(BIN)/python -m tests.simulator --programs --histories $(or $(PROGRAMS),20000)
 
 sabotage: .venv/dev
 	$(BIN)/python -m tests.sabotage

@@ -19,6 +19,7 @@ class Sabotage(NamedTuple):
     file: str
     sound: str
     broken: str
+    needs_programs: bool = False  # Only the simulator's generated handler programs can show it.
 
 
 SABOTAGES = {
@@ -93,6 +94,38 @@ SABOTAGES = {
         "P4", "authority/core/intake.py", "else minted(item.call_id)", "else __import__('os').urandom(8).hex()"
     ),
     "leases-never-lapse": Sabotage("P8", "authority/core/tick.py", "while lapse and", "while False and"),
+    "a-doubt-stops-nothing": Sabotage(
+        "P9", "worker_sdk/_effect.py", "        self._attempt.halt(doubt)\n", "", needs_programs=True
+    ),
+    "failures-never-pinned": Sabotage(
+        "P9", "worker_sdk/_replay/unpinned.py", "if received := self._received():", "if received := {}:", True
+    ),
+    "failures-of-siblings-pinned": Sabotage(
+        "P8", "worker_sdk/_replay/branches.py", "return parent if has_looked else None", "return parent", True
+    ),
+    "order-not-recorded": Sabotage(
+        "P9",
+        "worker_sdk/_replay/turns.py",
+        "self._queue_answer(call, _Precedence.RECORDED, call.completed_at)",
+        "self._queue_answer(call, _Precedence.UNORDERED, call.position)",
+        needs_programs=True,
+    ),
+    "suspends-while-a-branch-runs": Sabotage(
+        "P8",
+        "worker_sdk/_replay/conductor.py",
+        "return survey.activity is not Activity.PARKED or",
+        "return survey.activity is Activity.TIMED or",
+        needs_programs=True,
+    ),
+    "changed-code-goes-on": Sabotage(
+        "P6 P9", "worker_sdk/_replay/history.py", 'strict or step.version not in ("", version)', "strict", True
+    ),
+    "lost-result-is-none": Sabotage(
+        "P9", "worker_sdk/run.py", "return self._replayer.lost_result(call.name, record.error)", "return None", True
+    ),
+    "first-pass-gets-the-raw-value": Sabotage(
+        "P9", "worker_sdk/run.py", "value = codec.decode(text, what)", "value = result", needs_programs=True
+    ),
 }
 
 
@@ -103,6 +136,7 @@ def is_caught(name, sabotage):
         target = Path(folder, sabotage.file)
         target.write_text(target.read_text().replace(sabotage.sound, sabotage.broken))
         command = [sys.executable, "-m", "tests.simulator", "--histories", str(HISTORIES)]
+        command += ["--programs"] if sabotage.needs_programs else []
         verdict = subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr.partition("\n")[0]
     caught = any(f": {promise}: " in verdict for promise in sabotage.promises.split())
     print(f"{'caught' if caught else 'MISSED'}  {name:<34}{verdict}", flush=True)

@@ -37,7 +37,9 @@ def describe(request: Message) -> dict[str, Any] | None:
 
 def _change(item: api.ChangeSchedule | api.ChangeRun) -> str:
     known = item.DESCRIPTOR.enum_types_by_name["Change"].values_by_number.get(item.change)
-    return known.name.removeprefix("CHANGE_").lower() if known else "unknown"
+    change = known.name.removeprefix("CHANGE_").lower() if known else "unknown"
+    from_step = getattr(item, "from_step", "")
+    return f"{change} from step {from_step[:256]!r} of" if from_step else change
 
 
 def outcome(response: Message) -> str:

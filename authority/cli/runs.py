@@ -1,21 +1,17 @@
 """`clockfence run ...`"""
 
 import contextlib
-import shlex
-from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from rich.console import RenderableType
-from rich.table import Table
 from typer import Argument, Option, Typer
 
 from authority.cli import parsing, schedules
 from authority.cli.connecting import ActionOption, DryRunOption, LabelOption, LimitOption, client_command, first
-from authority.cli.output import Answer, compact, facts, line, milliseconds, table
-from authority.cli.upcoming import local
+from authority.cli.output import Answer, facts, table
+from authority.cli.run_story import describe, history, is_open_effect
 from authority.ops.plain import plain, to_json
-from worker_sdk import Client, Conflict, InvalidRequest, NotFound, RunRecord, RunState, Step, StepKind, StepState
-from worker_sdk.address import DEFAULT_ADDRESS
+from worker_sdk import Client, Conflict, InvalidRequest, NotFound, RunRecord, RunState, StepKind
 
 app = Typer(help="Inspect and steer runs.", no_args_is_help=True)
 
@@ -81,7 +77,7 @@ async def show(client: Client, id: Id) -> Answer:
     Example: clockfence run show morning-digest:2027-01-04T08:00:00Z
     """
     run = await _existing(client, id)
-    return Answer(run, _describe(run))
+    return Answer(run, describe(run))
 
 
 @app.command()
@@ -96,8 +92,8 @@ async def explain(
     story = await client.explain(id)
     shown: list[RenderableType] = [story.why, ""]
     if story.run is not None:
-        shown.append(_describe(story.run, schedules.timing(story.schedule) if story.schedule else None))
-        shown += _history(client, story.run, story.steps)
+        shown.append(describe(story.run, schedules.timing(story.schedule) if story.schedule else None))
+        shown += history(client, story.run, story.steps)
     elif story.schedule is not None:
         clock = await client.clock()
         shown += [
@@ -123,12 +119,16 @@ async def cancel(client: Client, id: Id) -> Answer:
 
 @app.command()
 @client_command
-async def retry(client: Client, id: Id) -> Answer:
-    """Give a failed or cancelled run fresh attempts. Its finished steps are replayed.
+async def retry(
+    client: Client,
+    id: Id,
+    from_step: Annotated[str | None, Option(metavar="NAME", help="Forget this step's pinned failure.")] = None,
+) -> Answer:
+    """Give a failed, cancelled or held run fresh attempts. Its finished steps are replayed.
 
     Example: clockfence run retry refund-1042
     """
-    run = await client.retry_run(id)
+    run = await client.retry_run(id, from_step=from_step)
     return Answer(run, f"{id} is {run.state}.")
 
 
@@ -151,6 +151,8 @@ async def resolve(
 ) -> Answer:
     """Say what became of an effect in doubt, and resume its run. Ask the provider first.
 
+    With a run's ID it also supplies a lost result, or answers for the effect at which the run is held.
+
     Example: clockfence run resolve refund-1042 refund --performed --note 'seen in the dashboard'
     """
     if performed is None:
@@ -160,108 +162,43 @@ async def resolve(
     if bool(id) == bool(filtered or (effect and not id)):
         raise InvalidRequest("give either a run's ID, or filters: --effect, --action, --schedule, --label, --since")
     if id:
-        doubts = [(id, await _only_doubt(client, id, effect))]
+        doubts = [await _only_doubt(client, id, effect)]
     else:
         labels, start = parsing.labels(label), parsing.recent(since, "--since")
         runs = client.get_runs(schedule_id=schedule, action=action, labels=labels, since=start, state=RunState.IN_DOUBT)
         doubts = [
-            (run.id, step)
+            _Doubt(run.id, step.name, step.idempotency_key)
             async for run in runs
             for step in await client.get_steps(run.id)
-            if _is_open_effect(step) and effect in (None, step.name)
+            if is_open_effect(step) and effect in (None, step.name)
         ]
-    for run_id, step in () if dry_run else doubts:
-        await client.resolve(run_id, step.name, performed=performed, result=value, note=note, by=by)
-    rows = [{"run_id": run_id, "effect": step.name, "idempotency_key": step.idempotency_key} for run_id, step in doubts]
+    for doubt in () if dry_run else doubts:
+        await client.resolve(doubt.run_id, doubt.effect, performed=performed, result=value, note=note, by=by)
+    rows = [doubt._asdict() for doubt in doubts]
     summary = f"{'Would resolve' if dry_run else 'Resolved'} {len(rows):,} as {'' if performed else 'not '}performed."
     listing = table(("run", "effect", "idempotency key"), [list(row.values()) for row in rows])
     return Answer(rows, listing if rows else None, summary)
 
 
-async def _only_doubt(client: Client, run_id: str, effect: str | None) -> Step:
-    doubts = [step for step in await client.get_steps(run_id) if _is_open_effect(step)]
-    chosen = [step for step in doubts if effect in (None, step.name)]
-    if len(chosen) != 1:
-        names = ", ".join(repr(step.name) for step in doubts) or "nothing"
+class _Doubt(NamedTuple):
+    run_id: str
+    effect: str
+    idempotency_key: str | None
+
+
+async def _only_doubt(client: Client, run_id: str, effect: str | None) -> _Doubt:
+    run, steps = await _existing(client, run_id), await client.get_steps(run_id)
+    keys = {step.name: step.idempotency_key for step in steps if step.kind is StepKind.EFFECT}
+    doubts = [step.name for step in steps if is_open_effect(step)] or ([run.held_at] if run.held_at else [])
+    chosen = doubts if effect is None else [effect]
+    resolvable = {*doubts, run.held_at, *(step.name for step in steps if step.lost)}
+    if len(chosen) != 1 or chosen[0] not in resolvable:
+        names = ", ".join(map(repr, doubts)) or "nothing"
         raise Conflict(f"name one effect that is in doubt. In {run_id!r}, that is: {names}")
-    return chosen[0]
-
-
-def _is_open_effect(step: Step) -> bool:
-    return step.kind is StepKind.EFFECT and step.state is StepState.OPEN
+    return _Doubt(run_id, chosen[0], keys.get(chosen[0]))
 
 
 async def _existing(client: Client, id: str) -> RunRecord:
     if (run := await client.get_run(id)) is None:
         raise NotFound(f"there is no run {id!r}")
     return run
-
-
-def _describe(run: RunRecord, timing: str | None = None) -> Table:
-    span = run.coalesced
-    zoned = f" = {local(run.scheduled_at, run.zone)} ({run.zone}, tzdata {run.tz_version})" if run.zone else ""
-    return facts(
-        run=run.id,
-        state=run.state,
-        action=run.action,
-        payload=compact(run.payload),
-        schedule=f"{run.schedule_id} (version {run.schedule_version})" + (f", now {timing}" if timing else ""),
-        scheduled=f"{line(run.scheduled_at)}{zoned}",
-        stands_for=span and f"{span.count:,} boundaries, from {line(span.first)} to {line(span.last)}",
-        not_before=run.not_before,
-        start_by=run.start_by,
-        expires_at=run.expires_at,
-        verdict=None if run.state.finished else run.verdict,
-        wakes_at=run.wake_at,
-        fence_key=run.fence_key,
-        attempt=run.attempt or None,
-        token=run.token,
-        worker=run.lease_owner,
-        finished_at=run.finished_at,
-        result=compact(run.result),
-        error=run.error,
-    )
-
-
-def _history(client: Client, run: RunRecord, steps: tuple[Step, ...]) -> Iterator[RenderableType]:
-    if run.claims:
-        rows = [
-            (
-                *(claim.attempt, claim.worker, claim.token, claim.authority_version, claim.claimed_at),
-                f"{claim.clock.source}, host {milliseconds(claim.clock.offset)}, known to "
-                f"{milliseconds((claim.clock.latest - claim.clock.earliest).total_seconds(), '')}",
-                claim.ending or "held",
-            )
-            for claim in run.claims
-        ]
-        yield from ("", table(("attempt", "worker", "token", "term", "claimed", "clock", "ending"), rows))
-    for step in steps:
-        doubtful = _is_open_effect(step) and (run.state is not RunState.RUNNING or step.tokens[-1] != run.token)
-        details = facts(
-            **{str(step.kind): step.name},
-            state="IN_DOUBT" if doubtful else step.state,
-            input=compact(step.input, 2000),
-            idempotency_key=step.idempotency_key,
-            tokens=", ".join(map(str, step.tokens)),
-            until=step.wake_at,
-            result=compact(step.result),
-            error=step.error,
-            settled_by=step.settled_by,
-            note=step.note,
-            warning="a later report contradicted this answer" if step.contradicted else None,
-        )
-        yield from ("", details)
-        if doubtful:
-            yield "Ask the provider about that key, then run one of:"
-            yield from (f"  {_resolve_command(client, run, step, flag)}" for flag in ("--performed", "--not-performed"))
-
-
-def _resolve_command(client: Client, run: RunRecord, step: Step, flag: str) -> str:
-    connection, names = client.calls.connection, [run.id, step.name]
-    flags = [flag]
-    if connection.address != DEFAULT_ADDRESS:
-        flags += ["--address", connection.address]
-    if connection.namespace != "default":
-        flags += ["--namespace", connection.namespace]
-    dashed = any(name.startswith("-") for name in names)
-    return shlex.join(["clockfence", "run", "resolve", *([*flags, "--", *names] if dashed else [*names, *flags])])

@@ -10,9 +10,12 @@ from typer import Argument, Context, Option
 
 from authority.cli import settings
 from authority.cli.connecting import AddressOption, NamespaceOption
+from worker_sdk import RunIdFilter
 from worker_sdk.loading import load_worker
 
 _EACH = "For each namespace"
+
+_WORKER_LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s [%(run_id)s]: %(message)s"
 
 
 def _flag(metavar: str, help: str, panel: str) -> object:
@@ -106,5 +109,7 @@ def worker(
     """
     found = load_worker(target)
     found.connection = found.connection.redirected(address, namespace)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    lines = logging.StreamHandler()
+    lines.addFilter(RunIdFilter())
+    logging.basicConfig(level=logging.INFO, format=_WORKER_LOG_FORMAT, handlers=[lines])
     asyncio.run(found.run())

@@ -102,7 +102,9 @@ class Conditions:
             yield Condition("StoreNearQuota", f"New work is refused: {state.no_room}.")
         for shelf in islice((shelf for shelf in state.runs.shelves if shelf.state is RunState.IN_DOUBT), _ACTIONS):
             _, oldest = next(state.runs.walk([shelve(*shelf)[1]]))
-            summary = f"{state.runs.shelves[shelf]:,} of {shelf.action} in doubt. {explain(oldest)}"
+            hold = state.runs.by_id[oldest].hold
+            held = "" if hold is None else f"The oldest is held, because {hold.detail[:300]}. "
+            summary = f"{state.runs.shelves[shelf]:,} of {shelf.action} in doubt. {held}{explain(oldest)}"
             yield Condition("RunInDoubt", summary, {"action": shelf.action})
         for at, run_id, effect in state.tally.contradictions:
             if now.mono - at < _CONTRADICTED_FOR_US:

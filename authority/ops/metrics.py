@@ -20,7 +20,7 @@ from worker_sdk.enums import RunState, ScheduleState
 _EVENTS = (
     *("schedule_created", "run_dispatched", "run_succeeded", "run_failed", "run_expired", "run_skipped"),
     *("run_cancelled", "run_in_doubt", "attempt_failed", "lease_lapsed", "effect_performed", "effect_contradicted"),
-    *("duplicate_request", "stale_token_refused", "expired_effect_refused", "work_refused"),
+    *("duplicate_request", "stale_token_refused", "expired_effect_refused", "work_refused", "run_held"),
 )
 
 

@@ -72,6 +72,8 @@ class World:
         return answer
 
     async def prune(self) -> None:
+        """A real authority has had many rounds meanwhile. A tombstone that one leaves may go in the next."""
+        await self.keeper.prune()
         await self.keeper.prune()
         await self.keeper.sweep()
 

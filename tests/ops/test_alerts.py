@@ -8,7 +8,7 @@ import pytest
 from authority.ops import delivery
 from authority.ops.alerts import Alerts, Notice
 from authority.ops.conditions import SEVERITIES, Conditions
-from worker_sdk import DoNotRetry
+from worker_sdk import DoNotRetry, Worker
 
 
 @pytest.fixture
@@ -75,6 +75,20 @@ def test_doubt_names_the_command_and_duplicates_are_only_counted(kit, after, hir
     assert [alert.name for alert in kit.client.status().alerts] == ["RunInDoubt"]
     kit.client.resolve("it's; odd", "pay", performed=True)
     assert after(11) == ["-RunInDoubt"]
+
+
+def test_a_run_held_by_a_deploy_fires_and_says_what_changed(kit, after):
+    def deploy(name):
+        worker = Worker()
+        worker.handler("job", version=name)(lambda run: [run.effect(name, id), run.sleep("nap", 10)])
+        kit.deploy(worker)
+
+    deploy("pay")
+    kit.client.enqueue("job")
+    assert after(1) == []
+    deploy("refund")
+    assert after(20) == ["RunInDoubt"]
+    assert "asks for the new effect 'refund' without having replayed 'pay'" in after.summary
 
 
 def test_failures_fire_by_their_share_and_resolve_when_they_age(kit, after, hire):

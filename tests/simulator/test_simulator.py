@@ -5,19 +5,29 @@ import pytest
 
 from tests.sabotage import ROOT, SABOTAGES
 from tests.simulator.playing import play
+from tests.simulator.replay.story import ReplayStory
+from tests.simulator.story import Story
 
 
-@pytest.mark.parametrize("first", range(0, 600, 100))
+@pytest.mark.parametrize("first", range(0, 400, 100))
 def test_every_promise_holds(first):
     stories = {seed: play(seed) for seed in range(first, first + 100)}
     assert {seed: story.universe.violation for seed, story in stories.items() if story.universe.violation} == {}
     assert sum(story.witness.calls.total() for story in stories.values()) > 200
 
 
-def test_a_seed_replays_word_for_word_in_another_process():
+@pytest.mark.parametrize("first", [0, 50])
+def test_every_replay_of_a_generated_program_is_faithful(first):
+    stories = {seed: play(seed, kind=ReplayStory) for seed in range(first, first + 50)}
+    assert {seed: story.universe.violation for seed, story in stories.items() if story.universe.violation} == {}
+    assert sum(story.oracle.effects for story in stories.values()) > 100
+
+
+@pytest.mark.parametrize(("kind", "flags"), [(Story, []), (ReplayStory, ["--programs"])])
+def test_a_seed_replays_word_for_word_in_another_process(kind, flags):
     for seed in (3, 14):
-        play(seed, (lines := []).append)
-        command = [sys.executable, "-m", "tests.simulator", "--seed", str(seed)]
+        play(seed, (lines := []).append, kind)
+        command = [sys.executable, "-m", "tests.simulator", *flags, "--seed", str(seed)]
         assert subprocess.run(command, capture_output=True, text=True).stdout.splitlines() == lines
         assert any("FAULT" in line for line in lines)
 

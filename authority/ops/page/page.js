@@ -169,7 +169,8 @@ function story({ why, schedule, run, runs: latest, steps, more_steps: more }) {
     }, run.claims)),
     ...(steps ?? []).map((step) => wide(`${step.kind}: ${step.name}`, facts({
       State: state(step.state), Input: step.input, "Idempotency key": step.idempotency_key, Until: utc(step.wake_at),
-      Result: step.result, Error: step.error, "Settled by": step.settled_by, Note: step.note,
+      Started: utc(step.started_at), Result: step.lost ? "lost" : step.result, Error: step.error,
+      Pinned: step.pinned && "Every replay meets this failure again.", "Settled by": step.settled_by, Note: step.note,
       Warning: step.contradicted && "A later report contradicted this answer.",
     }), resolve(step))),
     more && wide("More steps", h("code", {}, `clockfence run explain -- ${quoted(run.id)}`)),

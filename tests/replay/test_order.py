@@ -1,0 +1,219 @@
+"""Rule 3: concurrent calls complete on replay in the order in which they first did."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+import pytest
+
+from tests.helpers import at
+from worker_sdk import NotPerformed, Retry
+
+
+@pytest.mark.parametrize("cancels_the_loser", [True, False])
+def test_a_late_approval_does_not_turn_a_race_that_the_deadline_won(kit, job, cancels_the_loser):
+    async def handler(run):
+        approval = asyncio.create_task(run.wait_for_event("ok"))
+        deadline = asyncio.create_task(run.sleep("deadline", 10))
+        done, rest = await asyncio.wait([approval, deadline], return_when=asyncio.FIRST_COMPLETED)
+        if cancels_the_loser:
+            rest.pop().cancel()
+        name = "approve" if approval in done else "reject"
+        await run.effect(name, job.pays(name))
+        await run.sleep("cool-off", 100)
+
+    job.start(handler)
+    assert kit.client.send_event("job", "ok") is not cancels_the_loser
+    assert job.advance(100).state == "SUCCEEDED"
+    assert job.paid == ["reject"]
+
+
+@pytest.mark.parametrize(("sent_at_s", "winner"), [(5, "approval"), (15, "deadline")])
+def test_waits_that_ended_while_no_worker_ran_complete_in_the_order_of_their_ends(kit, job, sent_at_s, winner):
+    async def handler(run):
+        waits = {"deadline": run.sleep("deadline", 10), "approval": run.wait_for_event("ok")}
+        tasks = {asyncio.create_task(wait): name for name, wait in waits.items()}
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return [tasks[task] for task in done]
+
+    job.start(handler, for_s=0)
+    kit.restart(down_for=sent_at_s)
+    kit.client.send_event("job", "ok")
+    kit.restart(down_for=60)
+    assert job.advance(0).result == [winner]
+
+
+def test_a_branch_that_is_slow_on_replay_keeps_its_place(job):
+    orders = []
+
+    async def handler(run):
+        order, first_is_done = [], asyncio.Event()
+        is_replay = bool(orders)
+
+        async def first():
+            await asyncio.sleep(0.2 * is_replay)
+            order.append(await run.step("first", job.answers("first")))
+            first_is_done.set()
+
+        async def second():
+            task = asyncio.create_task(run.step("second", first_is_done.wait))
+            done, _ = await asyncio.wait([task], timeout=0.05 if is_replay else None)
+            order.append("second" if done else "timed out")
+
+        await asyncio.gather(second(), first())
+        orders.append(order)
+        await run.sleep("nap", 1)
+
+    job.start(handler)
+    assert orders == [["first", "second"]] * 2
+
+
+def test_a_reminder_after_a_wait_that_gave_up_is_replayed_in_its_place(kit, job):
+    async def handler(run):
+        reply, reminders = asyncio.create_task(run.wait_for_event("reply")), 0
+        while not (await asyncio.wait([reply], timeout=3600))[0]:
+            reminders += 1
+            await run.effect(f"remind-{reminders}", job.pays("remind"))
+        await run.sleep("nap", 1)
+        return reminders
+
+    job.start(handler, for_s=2.5 * 3600)
+    kit.client.send_event("job", "reply")
+    assert job.advance(60).result == 2
+    assert job.paid == ["remind"] * 2
+
+
+def test_the_threads_of_a_plain_handler_are_answered_in_their_first_order(job):
+    orders = []
+
+    def handler(run):
+        order, turns = [], {name: threading.Event() for name in "abc"}
+        turns["c"].set()
+        with ThreadPoolExecutor(3) as pool:
+            names = {pool.submit(run.step, name, turns[name].wait): name for name in "abc"}
+            for future in as_completed(names):
+                order.append(names[future])
+                turns["b" if len(order) == 1 else "a"].set()
+        orders.append(order)
+        run.sleep("nap", 1)
+
+    job.start(handler)
+    assert orders == [["c", "b", "a"]] * 2
+
+
+async def decide(run):
+    outcome = await run.select("decision", approved=run.wait_for_event("ok"), late=run.sleep("deadline", 10))
+    await run.sleep("cool-off", 100)
+    return outcome
+
+
+def decide_plainly(run):
+    outcome = run.select("decision", approved=lambda: run.wait_for_event("ok"), late=lambda: run.sleep("deadline", 10))
+    run.sleep("cool-off", 100)
+    return outcome
+
+
+@pytest.mark.parametrize("handler", [decide, decide_plainly])
+@pytest.mark.parametrize(("sent_at_s", "outcome"), [(5, ["approved", "yes"]), (15, ["late", None])])
+def test_an_event_wins_a_select_exactly_if_the_authority_accepted_it(kit, job, handler, sent_at_s, outcome):
+    assert job.start(handler, for_s=0).state == "WAITING"
+    kit.restart(down_for=sent_at_s)
+    assert kit.client.send_event("job", "ok", "yes") == (outcome[0] == "approved")
+    assert job.advance(200).result == outcome
+    assert job.step("decision").result == outcome[0]
+
+
+def test_the_losers_of_many_selects_do_not_stay_open(job):
+    async def handler(run):
+        for number in range(105):
+            await run.select(
+                f"pick-{number}", never=run.wait_for_event(f"e-{number}"), now=run.step(f"s-{number}", list)
+            )
+
+    assert job.start(handler).state == "SUCCEEDED"
+
+
+@pytest.mark.parametrize(("errors", "winner"), [((), "card"), ([NotPerformed()], "quick")])
+def test_an_effect_that_has_started_wins_a_select_unless_it_is_refused(job, errors, winner):
+    async def handler(run):
+        started = asyncio.Event()
+
+        async def slow(permit):
+            started.set()
+            await quick
+            return await job.pays("card", *errors)(permit)
+
+        quick = asyncio.create_task(run.step("quick", started.wait))
+        label, _ = await run.select("pay", card=run.effect("card", slow), quick=quick)
+        await run.sleep("nap", 1)
+        return label
+
+    run = job.start(handler, retry=Retry(max_attempts=1))
+    assert run.result == winner
+    assert job.tries == ["card"]
+
+
+def test_two_effects_that_race_are_each_performed_once_and_the_run_ends(job):
+    async def handler(run):
+        tasks = [asyncio.create_task(run.effect(name, job.pays(name))) for name in "ab"]
+        _, rest = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        rest.pop().cancel()
+        await run.sleep("nap", 1)
+
+    assert job.start(handler).state == "SUCCEEDED"
+    assert sorted(job.paid) == ["a", "b"]
+
+
+def test_gather_gives_values_in_the_order_of_its_arguments(job):
+    async def handler(run):
+        return await run.gather(run.sleep_until("noon", at(30)), run.step("quote", job.answers("quote")))
+
+    run = job.start(handler)
+    assert run.result == [None, "quote"]
+    assert run.finished_at == at(30)
+
+
+def test_a_failure_in_gather_is_retried_without_waiting_for_a_sibling_event(kit, job):
+    async def handler(run):
+        return await run.gather(run.wait_for_event("ok"), run.effect("ask", job.pays("ask", NotPerformed())))
+
+    job.start(handler)
+    assert job.paid == ["ask"]
+    kit.client.send_event("job", "ok", "yes")
+    assert job.advance(0).result == ["yes", "receipt for ask"]
+
+
+def test_a_wide_fan_out_replays_in_order(job):
+    orders = []
+
+    async def handler(run):
+        order = []
+
+        async def one(number):
+            await run.step(f"step-{number}", lambda: asyncio.sleep(0.001 * (number % 7)))
+            order.append(number)
+
+        await run.gather(*map(one, range(300)))
+        orders.append(order)
+        await run.sleep("nap", 1)
+
+    job.start(handler)
+    assert orders[0] == orders[1]
+
+
+@pytest.mark.parametrize(
+    ("misuse", "words"),
+    [
+        (lambda run: run.select("s"), "'s' needs a call"),
+        (lambda run: run.select("s", a=lambda: 1), "takes lambdas that each return one durable call"),
+        (lambda run: run.gather(lambda: [run.sleep("a", 1), run.sleep("b", 1)]), "each return one durable call"),
+        (
+            lambda run: run.select("s", a=lambda: run.effect("a", id), b=lambda: run.effect("b", id)),
+            "one effect at most",
+        ),
+        (lambda run: run.sleep_until("s", at(0).replace(tzinfo=None)), "timezone-aware"),
+    ],
+)
+def test_a_misused_form_says_what_is_wrong_and_runs_nothing(kit, job, misuse, words):
+    assert words in job.start(misuse).error
+    assert kit.client.get_steps("job") == []
