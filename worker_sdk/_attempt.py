@@ -103,6 +103,12 @@ class Attempt:
         if self.calls is not None:
             self.calls.check_waits()
 
+    def check_may_start(self) -> None:
+        """Time has passed since the delivery was checked, and the handler has still not started."""
+        if not self._may_start():
+            self.stop(Stop(self._decline().ending, "it is too late to start"))
+            raise asyncio.CancelledError
+
     def _may_start(self) -> bool:
         deadline = min(self.lease_until, self.fresh_until, self._start_by)
         return self.stopped is None and not self.draining and self.link.connection.now() < deadline

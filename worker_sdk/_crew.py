@@ -151,7 +151,11 @@ class Crew:
 
     async def _handle(self, attempt: Attempt) -> str:
         handler = self._handlers[attempt.delivery.definition.action]
-        steps = await self._client.calls.steps(attempt.delivery.lease.run_id) if attempt.delivery.has_steps else ()
+        steps = []
+        if attempt.delivery.has_steps:
+            # Read before the handler starts, so that no timeout of the handler's can run out on this.
+            steps = await self._client.calls.steps(attempt.delivery.lease.run_id)
+            attempt.check_may_start()
         branches = Branches()
         run = Run(attempt, self._client, handler, branches, steps)
         branches.run = given = run if handler.is_async else SyncRun(run, branches)
