@@ -28,6 +28,7 @@ def resolve(batch: Batch, request: api.ResolveEffectRequest) -> Run:
     batch.save_step(run, step)
     batch.log("effect_resolved", run=run.id, effect=step.name, performed=request.performed, by=by)
     if resumes:
+        run.hold = None
         attempts.carry_on(batch, run, charged=False)
     else:
         batch.save_run(run)

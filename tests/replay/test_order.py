@@ -1,6 +1,7 @@
 """Rule 3: concurrent calls complete on replay in the order in which they first did."""
 
 import asyncio
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
@@ -68,11 +69,30 @@ def test_a_branch_that_is_slow_on_replay_keeps_its_place(job):
     assert orders == [["first", "second"]] * 2
 
 
-def test_a_reminder_after_a_wait_that_gave_up_is_replayed_in_its_place(kit, job):
+async def by_wait(task):
+    await asyncio.wait([task], timeout=3600)
+
+
+async def by_shield(task):
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.shield(task), 3600)
+
+
+async def by_event(task):
+    ended = asyncio.Event()
+    task.add_done_callback(lambda task: ended.set())
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(ended.wait(), 3600)
+
+
+@pytest.mark.parametrize("watch", [by_wait, by_shield, by_event])
+def test_a_reminder_after_a_wait_that_gave_up_is_replayed_in_its_place(kit, job, watch):
     async def handler(run):
-        reply, reminders = asyncio.create_task(run.wait_for_event("reply")), 0
-        while not (await asyncio.wait([reply], timeout=3600))[0]:
-            reminders += 1
+        reply = asyncio.create_task(run.wait_for_event("reply"))
+        for reminders in range(5):
+            await watch(reply)
+            if reply.done():
+                break
             await run.effect(f"remind-{reminders}", job.pays("remind"))
         await run.sleep("nap", 1)
         return reminders

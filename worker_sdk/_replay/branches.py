@@ -22,6 +22,7 @@ _FEW_TASKS = 64
 class Survey:
     activity: Activity = Activity.PARKED
     timers: list[Timer] = field(default_factory=list)
+    calling: list[Task] = field(default_factory=list)
     running: list[object] = field(default_factory=list)
     bystanders: list[Task] = field(default_factory=list)
     """Tasks that no branch awaits, and that show no way to reach the run, such as a library's keep-alive."""
@@ -87,12 +88,10 @@ class Branches:
             yield task
             task = self._parents.get(task)
 
-    def timers_around(self, task: Task) -> list[Timer]:
-        """Innermost first."""
-        return [timer for ancestor in self.lineage(task) if not ancestor.done() for timer in frames.timers(ancestor)]
-
     def timeouts_around(self, task: Task) -> list[Timer]:
-        return [timer for timer in self.timers_around(task) if timer.cancels]
+        """Those that may cancel it, innermost first."""
+        living = (ancestor for ancestor in self.lineage(task) if not ancestor.done())
+        return [timer for ancestor in living for timer in frames.timers(ancestor) if timer.cancels]
 
     # Whether the handler has finished reacting.
 
@@ -140,6 +139,7 @@ class Branches:
                 survey.timers += timers
                 _note(survey, task, Activity.TIMED)
             if task in calling and frames.waiter(task) is not None:
+                survey.calling.append(task)
                 continue
             awaited = frames.awaited_tasks(task)
             if isinstance(awaited, Activity):
@@ -159,6 +159,13 @@ class Branches:
                 is_waiting = not isinstance(awaited, Activity) and child in awaited
                 links.append(_Link(child, parent, frames.waiter(parent) if is_waiting else None))
         return Trail(task, links)
+
+
+def would_cancel_a_call(task: Task, calling: Container[Task]) -> bool:
+    if task in calling:
+        return True
+    awaited = [] if task.done() else frames.awaited_tasks(task, by_cancellation=True)
+    return not isinstance(awaited, Activity) and any(would_cancel_a_call(other, calling) for other in awaited)
 
 
 def receiver(trail: Trail) -> Task | None:

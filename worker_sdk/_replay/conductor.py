@@ -8,6 +8,7 @@ from worker_sdk._handler import Handler
 from worker_sdk._replay import holds
 from worker_sdk._replay.branches import Branches, Survey
 from worker_sdk._replay.callers import Callers
+from worker_sdk._replay.failures import describe
 from worker_sdk._replay.frames import Activity, Task
 from worker_sdk._replay.history import History
 from worker_sdk._replay.pacer import Pacer
@@ -15,6 +16,7 @@ from worker_sdk._replay.recorder import Recorder
 from worker_sdk._replay.stalls import Outlook, Stalls
 from worker_sdk._replay.turns import Call, Stage, Turns
 from worker_sdk._replay.unpinned import Failure, Unpinned
+from worker_sdk.errors import ClockfenceError
 from worker_sdk.wire import types_pb2 as types
 
 _THREAD_REACTION_S = 0.05
@@ -33,7 +35,7 @@ class Conductor:
         self._branches = branches
         self._history = history
         self._loop = asyncio.get_running_loop()
-        self._pacer = Pacer(self._about_to_run, branches.stop_waiting_for, self._decide)
+        self._pacer = Pacer(self._about_to_run, branches.stop_waiting_for, self._decide_or_halt)
         self._stalls = Stalls(self.turns, self.callers, branches)
         self._told_task: Task | None = None
         self._told_thread: int | None = None
@@ -104,6 +106,15 @@ class Conductor:
         if threads is None or self._told_thread is None or self._stalls.stalled_s > _THREAD_REACTION_S:
             return False
         return threads.is_reacting(self._told_thread)
+
+    def _decide_or_halt(self) -> None:
+        """An error in a callback would only be logged, and the handler would wait for ever under a live lease."""
+        try:
+            self._decide()
+        except Exception as error:
+            failure = ClockfenceError(f"the SDK could not follow the handler: {describe(error)}")
+            failure.__cause__ = error
+            self._attempt.halt(failure)
 
     def _decide(self) -> None:
         if self._attempt.is_over or not self.callers:

@@ -6,6 +6,8 @@ Whatever is not recognized counts as work in progress, which keeps a run awake.
 import asyncio
 import contextlib
 import gc
+import inspect
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum, auto
@@ -36,6 +38,7 @@ class Timer(NamedTuple):
     """A timeout that a handler has put around something."""
 
     identity: object
+    task: "Task"
     when: float
     has_expired: bool
     cancels: bool  # The timeout of `asyncio.wait` only wakes its caller.
@@ -54,8 +57,11 @@ def is_unread(task: Task) -> bool:
     return bool(task._log_traceback)
 
 
-def awaited_tasks(task: Task) -> list[Task] | Activity:
-    """The tasks that it waits for; or, if it waits for anything else, what that makes it."""
+def awaited_tasks(task: Task, *, by_cancellation: bool = False) -> list[Task] | Activity:
+    """The tasks that it waits for; or, if it waits for anything else, what that makes it.
+
+    With `by_cancellation`, only those that would be cancelled along with it.
+    """
     if (future := waiter(task)) is None:
         return Activity.RUNNING
     futures: Iterable[asyncio.Future[Any]] = [future]
@@ -66,44 +72,53 @@ def awaited_tasks(task: Task) -> list[Task] | Activity:
         if module == "asyncio.taskgroups":
             futures = frames[-1].f_locals["self"]._tasks
         elif module == "asyncio.tasks" and function == "_wait":
-            futures = frames[-1].f_locals["fs"]
+            futures = () if by_cancellation else frames[-1].f_locals["fs"]
         elif module == "asyncio.tasks" and function in ("wait_for", "_cancel_and_wait"):
             futures = [frames[-1].f_locals["fut"]]
-    leaves = list(_leaves(futures))
+    leaves = list(_leaves(futures, through_shields=not by_cancellation))
     tasks = [leaf for leaf in leaves if isinstance(leaf, asyncio.Task)]
-    return tasks if all(leaf.done() or isinstance(leaf, asyncio.Task) for leaf in leaves) else Activity.RUNNING
+    is_known = by_cancellation or all(leaf.done() or isinstance(leaf, asyncio.Task) for leaf in leaves)
+    return tasks if is_known else Activity.RUNNING
 
 
-def _leaves(futures: Iterable[asyncio.Future[Any]]) -> Iterator[asyncio.Future[Any]]:
+def _leaves(futures: Iterable[asyncio.Future[Any]], through_shields: bool) -> Iterator[asyncio.Future[Any]]:
     for future in futures:
-        if (gathered := getattr(future, "_children", None)) is None:
-            yield future
-        else:
-            yield from _leaves(gathered)
+        inner = getattr(future, "_children", None) or (_shielded(future) if through_shields else None)
+        yield from _leaves(inner, through_shields) if inner else [future]
+
+
+def _shielded(future: asyncio.Future[Any]) -> list[asyncio.Future[Any]]:
+    """`asyncio.shield` leaves the future that it guards in the closure of a callback."""
+    callbacks = (future._callbacks or ()) if type(future) is asyncio.Future else ()
+    for callback, _ in callbacks:
+        if getattr(callback, "__qualname__", "") == "shield.<locals>._outer_done_callback":
+            return [inspect.getclosurevars(callback).nonlocals["inner"]]
+    return []
 
 
 def timers(task: Task) -> list[Timer]:
     """The timeouts that a suspended task is inside, innermost first."""
-    return list(_timers(task.get_coro(), task.get_loop()))[::-1]
+    return list(_timers(task.get_coro(), task))[::-1]
 
 
-def _timers(coroutine: object, loop: asyncio.AbstractEventLoop) -> Iterator[Timer]:
+def _timers(coroutine: object, task: Task) -> Iterator[Timer]:
+    loop = task.get_loop()
     for suspended, frame in _suspended(coroutine):
         for manager in _context_managers(suspended):
             if isinstance(manager, asyncio.Timeout) and (when := manager.when()) is not None:
                 handle = manager._timeout_handler  # type: ignore[attr-defined]
-                yield Timer(manager, when, manager.expired(), True, handle, partial(_expire, manager, when, loop))
+                yield Timer(manager, task, when, manager.expired(), True, handle, partial(_expire, manager, when, loop))
             elif type(manager).__name__ == "CancelScope" and manager.deadline != math.inf:  # From AnyIO.
                 expire = partial(setattr, manager, "deadline", loop.time())
                 handle = getattr(manager, "_timeout_handle", None)
-                yield Timer(manager, manager.deadline, manager.cancel_called, True, handle, expire)
+                yield Timer(manager, task, manager.deadline, manager.cancel_called, True, handle, expire)
             elif isinstance(manager, contextlib._GeneratorContextManagerBase):
-                yield from _timers(manager.gen, loop)
+                yield from _timers(manager.gen, task)
         if frame.f_globals.get("__name__") == "asyncio.tasks" and (handle := frame.f_locals.get("timeout_handle")):
             alarm = frame.f_locals["waiter"]
             has_expired = alarm.done() and not alarm.cancelled()
             cancels = frame.f_code.co_name == "wait_for"
-            yield Timer(handle, handle.when(), has_expired, cancels, handle, partial(_ring, alarm))
+            yield Timer(handle, task, handle.when(), has_expired, cancels, handle, partial(_ring, alarm))
 
 
 def _expire(timeout: asyncio.Timeout, when: float, loop: asyncio.AbstractEventLoop) -> None:
@@ -119,10 +134,10 @@ def _ring(alarm: asyncio.Future[None]) -> None:
 
 
 def _context_managers(suspended: object) -> Iterator[Any]:
-    """A frame inside a `with` block holds the bound method by which it will leave."""
-    for held in gc.get_referents(suspended):
-        if type(held) is MethodType and getattr(held, "__name__", "") in ("__exit__", "__aexit__"):
-            yield held.__self__
+    """A frame inside a `with` block holds the method by which it will leave: from Python 3.14, beside its object."""
+    for held, following in itertools.pairwise([*gc.get_referents(suspended), None]):
+        if type(held) in (MethodType, FunctionType) and getattr(held, "__name__", "") in ("__exit__", "__aexit__"):
+            yield held.__self__ if type(held) is MethodType else following
 
 
 def _suspended(link: object) -> Iterator[tuple[object, Any]]:

@@ -6,8 +6,9 @@ bounded by time, unlike the decision to suspend.
 
 import asyncio
 from enum import Enum, auto
+from typing import NamedTuple
 
-from worker_sdk._replay.branches import Branches, Survey
+from worker_sdk._replay.branches import Branches, Survey, would_cancel_a_call
 from worker_sdk._replay.callers import Callers
 from worker_sdk._replay.frames import Activity, Task, Timer
 from worker_sdk._replay.stopwatches import Stopwatches
@@ -23,6 +24,15 @@ _TIMER_SLACK_S = 0.05
 class Outlook(Enum):
     MAY_MOVE = auto()  # A branch may yet get there.
     DEAD_END = auto()
+
+
+class _Guard(NamedTuple):
+    """A timeout, and what is inside it."""
+
+    timer: Timer
+    calls: list[Call]
+    is_locked: bool
+    only_wakes: bool  # It leaves no record when it runs out, since it cancels no call.
 
 
 class Stalls:
@@ -53,35 +63,38 @@ class Stalls:
     def resolve(self, survey: Survey) -> list[Call] | Outlook:
         """The calls whose turn it is, once the moments that no branch can reach have been skipped."""
         turns = self._turns
-        callers = self._callers if survey.timers else ()
-        timers = {call: self._branches.timers_around(self._callers[call].task) for call in callers}
-        for call, around in timers.items():
-            if call.stage in (Stage.QUEUED, Stage.ANSWERED):
-                self._stopwatches.pause(around)
+        guards = [self._guard(timer) for timer in survey.timers]
+        for guard in guards:
+            if guard.is_locked or any(call.stage in (Stage.QUEUED, Stage.ANSWERED) for call in guard.calls):
+                self._stopwatches.pause(guard.timer)
         while turns.is_replaying and (moment := turns.awaited_moment()) is not None:
-            if outcome := self._wait_for(turns.history.records[moment.slot], survey, timers):
+            if outcome := self._wait_for(turns.history.records[moment.slot], survey, guards):
                 return outcome
             turns.skip_moment()
             if calls := turns.next():
                 return calls
         closed = [call.record for call in turns.at(Stage.CLOSED)]
-        outcome = self._wait_for(closed[0] if closed else None, survey, timers)
+        outcome = self._wait_for(closed[0] if closed else None, survey, guards)
         return outcome or turns.next_when_stuck() or Outlook.DEAD_END
 
-    def _wait_for(
-        self, record: types.Step | None, survey: Survey, timers: dict[Call, list[Timer]]
-    ) -> list[Call] | Outlook | None:
+    def _guard(self, timer: Timer) -> _Guard:
+        calling = self._callers.by_task
+        inside = self._branches.survey(calling, timer.task)
+        only_wakes = not timer.cancels or not would_cancel_a_call(timer.task, calling)
+        calls = [calling[task] for task in inside.calling]
+        return _Guard(timer, calls, inside.activity is Activity.LOCKED, only_wakes)
+
+    def _wait_for(self, record: types.Step | None, survey: Survey, guards: list[_Guard]) -> list[Call] | Outlook | None:
         """None if the handler is not going to ask for this record, or to cancel its call."""
         first_took_s = record.elapsed_us / 1e6 if record else 0
-        its_own = [one for call in timers if call.record is record and call.was_cancelled for one in timers[call]]
+        its_own = [one for one in guards if any(call.record is record and call.was_cancelled for call in one.calls)]
         if self._expire_one(its_own, first_took_s):
             return Outlook.MAY_MOVE
         if self._waits_for_branches(survey, first_took_s) or self.waits_for_bystanders(survey):
             return Outlook.MAY_MOVE
         if patches := self._turns.patches():
             return patches
-        earlier = [one for call in timers if record and 0 < call.position < record.position for one in timers[call]]
-        if survey.activity is not Activity.LOCKED and self._expire_one(earlier, first_took_s):
+        if record is not None and self._expire_one(_that_could_lead_to(record, survey, guards), first_took_s):
             return Outlook.MAY_MOVE
         return None
 
@@ -95,11 +108,18 @@ class Stalls:
         self._exhausted.add(survey.activity)
         return False
 
-    def _expire_one(self, timers: list[Timer], first_took_s: float) -> bool:
-        """If an `asyncio.wait` had time to give up on the first pass, the replay need not wait for that again."""
-        waking = [timer for timer in timers if not timer.cancels and not timer.has_expired]
+    def _expire_one(self, guards: list[_Guard], first_took_s: float) -> bool:
+        """If a timeout had time to run out on the first pass, the replay need not wait for that again."""
+        waking = [guard.timer for guard in guards if guard.only_wakes]
         soonest = min(waking, key=self._stopwatches.left_s, default=None)
         if soonest is None or self._stopwatches.left_s(soonest) > first_took_s + _TIMER_SLACK_S:
             return False
         soonest.expire()
         return True
+
+
+def _that_could_lead_to(record: types.Step, survey: Survey, guards: list[_Guard]) -> list[_Guard]:
+    """While a branch waits for a lock, that is a likelier reason for the stall than a timeout elsewhere."""
+    if survey.activity is Activity.LOCKED:
+        return [guard for guard in guards if guard.is_locked]
+    return [guard for guard in guards if any(0 < call.position < record.position for call in guard.calls)]

@@ -1,7 +1,6 @@
 """Stops a handler's timeouts while a replay holds their calls back. The first pass did not spend that time."""
 
 import asyncio
-from collections.abc import Iterable
 
 from worker_sdk._replay.frames import Timer
 
@@ -18,12 +17,10 @@ class Stopwatches:
         substitute = self._resumed.get(timer.identity)
         return (timer.when if substitute is None else substitute.when()) - self._loop.time()
 
-    def pause(self, timers: Iterable[Timer]) -> None:
-        for timer in timers:
-            if not timer.has_expired:
-                self._paused[timer.identity] = timer, self.left_s(timer)
-                if (handle := self._resumed.pop(timer.identity, timer.handle)) is not None:
-                    handle.cancel()
+    def pause(self, timer: Timer) -> None:
+        self._paused[timer.identity] = timer, self.left_s(timer)
+        if (handle := self._resumed.pop(timer.identity, timer.handle)) is not None:
+            handle.cancel()
 
     def resume(self) -> None:
         while self._paused:

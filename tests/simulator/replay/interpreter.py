@@ -1,6 +1,7 @@
 """Runs a program as a handler, with the asyncio and the SDK calls that a user would write."""
 
 import asyncio
+import contextlib
 from functools import partial
 
 from tests.simulator.replay import programs
@@ -178,7 +179,7 @@ class Branch:
             else:
                 task = asyncio.create_task(inner._answer(node.call, inner._call(node.call)))
                 try:
-                    await asyncio.wait([task], timeout=node.seconds)
+                    await _watch(task, node.style, node.seconds)
                 finally:
                     in_time = not task.cancel()
                 if in_time:
@@ -272,6 +273,17 @@ class Branch:
         else:
             await asyncio.gather(self._run.wait_for_event(self._name(node)), ask())
         self._join(asking)
+
+
+async def _watch(task, style, seconds):
+    """Wait for a task for so long at most, without cancelling it."""
+    if style == "wait":
+        await asyncio.wait([task], timeout=seconds)
+        return
+    ended = asyncio.Queue()
+    task.add_done_callback(ended.put_nowait)
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.shield(task) if style == "shield" else ended.get(), seconds)
 
 
 def _leaves(error):

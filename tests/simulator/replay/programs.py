@@ -110,7 +110,7 @@ class Unstorable:
 
 FAN_OUT_STYLES = ("gather", "gather, then raise", "task group", "as completed", "run.gather")
 RACE_STYLES = ("wait, then cancel", "wait, then finish", "select")
-TIMEOUT_STYLES = ("wait_for", "timeout", "wait")
+TIMEOUT_STYLES = ("wait_for", "timeout", "wait", "shield", "queue")
 
 
 class Generator:
