@@ -95,13 +95,21 @@ SABOTAGES = {
     ),
     "leases-never-lapse": Sabotage("P8", "authority/core/tick.py", "while lapse and", "while False and"),
     "a-doubt-stops-nothing": Sabotage(
-        "P9", "worker_sdk/_effect.py", "        self._attempt.halt(doubt)\n", "", needs_programs=True
+        "P9", "worker_sdk/_attempt.py", "self.halted = halt", "pass", needs_programs=True
     ),
     "failures-never-pinned": Sabotage(
-        "P9", "worker_sdk/_replay/unpinned.py", "if received := self._received():", "if received := {}:", True
+        "P9",
+        "worker_sdk/_replay/unpinned.py",
+        "if received := self._received():",
+        "if received := {}:",
+        needs_programs=True,
     ),
     "failures-of-siblings-pinned": Sabotage(
-        "P8", "worker_sdk/_replay/branches.py", "return parent if has_looked else None", "return parent", True
+        "P8",
+        "worker_sdk/_replay/branches.py",
+        "return parent if has_looked else None",
+        "return parent",
+        needs_programs=True,
     ),
     "order-not-recorded": Sabotage(
         "P9",
@@ -118,10 +126,18 @@ SABOTAGES = {
         needs_programs=True,
     ),
     "changed-code-goes-on": Sabotage(
-        "P6 P9", "worker_sdk/_replay/history.py", 'strict or step.version not in ("", version)', "strict", True
+        "P6 P9",
+        "worker_sdk/_replay/history.py",
+        'strict or step.version not in ("", version)',
+        "strict",
+        needs_programs=True,
     ),
     "lost-result-is-none": Sabotage(
-        "P9", "worker_sdk/run.py", "return self._replayer.lost_result(call.name, record.error)", "return None", True
+        "P9",
+        "worker_sdk/run.py",
+        "return self._replayer.lost_result(call.name, record.error)",
+        "return None",
+        needs_programs=True,
     ),
     "first-pass-gets-the-raw-value": Sabotage(
         "P9", "worker_sdk/run.py", "value = codec.decode(text, what)", "value = result", needs_programs=True
@@ -137,7 +153,8 @@ def is_caught(name, sabotage):
         target.write_text(target.read_text().replace(sabotage.sound, sabotage.broken))
         command = [sys.executable, "-m", "tests.simulator", "--histories", str(HISTORIES)]
         command += ["--programs"] if sabotage.needs_programs else []
-        verdict = subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr.partition("\n")[0]
+        lines = subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr.splitlines()
+    verdict = next((line for line in lines if line.startswith("seed ")), "no promise was broken")
     caught = any(f": {promise}: " in verdict for promise in sabotage.promises.split())
     print(f"{'caught' if caught else 'MISSED'}  {name:<34}{verdict}", flush=True)
     return caught

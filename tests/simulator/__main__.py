@@ -6,8 +6,8 @@ With --programs, each history runs one generated handler program, and its replay
 import argparse
 import sys
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import Pool
 
 from tests.simulator.playing import play, play_some
 from tests.simulator.replay.story import ReplayStory
@@ -29,12 +29,11 @@ def main():
         return play(arguments.seed, print, kind).universe.violation
 
     seeds, total = range(arguments.first, arguments.first + arguments.histories), Counter()
-    with ProcessPoolExecutor(arguments.jobs) as pool:
+    with Pool(arguments.jobs) as pool:
         chunks = (seeds[at : at + _CHUNK] for at in range(0, len(seeds), _CHUNK))
-        for failure, tally in pool.map(partial(play_some, kind), chunks):
+        for failure, tally in pool.imap(partial(play_some, kind), chunks):
             total += tally
             if failure:
-                pool.shutdown(cancel_futures=True)
                 seed, violation = failure
                 flags = f"{'--programs ' * arguments.programs}--seed {seed}"
                 return f"seed {seed}: {violation}\nRead it with: python -m tests.simulator {flags}"
