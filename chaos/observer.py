@@ -40,7 +40,10 @@ def observed(handler: Handler) -> Handler:
         finally:
             asyncio.get_running_loop().run_in_executor(None, note, "ended", run)
 
-    return on_loop if inspect.iscoroutinefunction(handler) else blocking
+    wrapper: Any = on_loop if inspect.iscoroutinefunction(handler) else blocking
+    wrapper.__signature__ = inspect.signature(handler, follow_wrapped=False)  # It takes a payload if the handler does.
+    observing: Handler = wrapper
+    return observing
 
 
 def _watch_effects(run: Run | SyncRun) -> None:

@@ -95,7 +95,11 @@ SABOTAGES = {
     ),
     "leases-never-lapse": Sabotage("P8", "authority/core/tick.py", "while lapse and", "while False and"),
     "a-doubt-stops-nothing": Sabotage(
-        "P9", "worker_sdk/_attempt.py", "self.halted = halt", "pass", needs_programs=True
+        "P9",
+        "worker_sdk/_attempt.py",
+        "if self.halted is None:",
+        "if self.halted is None and halt.hold:",
+        needs_programs=True,
     ),
     "failures-never-pinned": Sabotage(
         "P9",
@@ -106,9 +110,9 @@ SABOTAGES = {
     ),
     "failures-of-siblings-pinned": Sabotage(
         "P8",
-        "worker_sdk/_replay/branches.py",
-        "return parent if has_looked else None",
-        "return parent",
+        "worker_sdk/_replay/trails.py",
+        "return link.parent if _has_been_looked_at(link) else self._signalled()",
+        "return link.parent",
         needs_programs=True,
     ),
     "order-not-recorded": Sabotage(
@@ -128,8 +132,8 @@ SABOTAGES = {
     "changed-code-goes-on": Sabotage(
         "P6 P9",
         "worker_sdk/_replay/history.py",
-        'strict or step.version not in ("", version)',
-        "strict",
+        'strict or step.version not in ("", version) or',
+        "strict or",
         needs_programs=True,
     ),
     "lost-result-is-none": Sabotage(

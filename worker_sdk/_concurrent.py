@@ -3,9 +3,12 @@
 import asyncio
 import contextvars
 import inspect
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from worker_sdk._finish import is_final
 from worker_sdk._replay.frames import Task
 from worker_sdk._replay.history import Slot
 from worker_sdk._replay.replayer import Replayer
@@ -15,10 +18,58 @@ from worker_sdk.values import decode_json
 Branch = Awaitable[Any] | Callable[[], Awaitable[Any]]
 """A durable call that has not been awaited, or a function that makes one."""
 
-selecting: contextvars.ContextVar[str] = contextvars.ContextVar("clockfence_select", default="")
-"""The name of the select that a wait is a choice of."""
-
 _WAITS = ("Run.sleep", "Run.sleep_until", "Run.wait_for_event")
+
+
+@dataclass(eq=False)
+class _Group:
+    """One select or one gather."""
+
+    select: str = ""
+    acting: "_Member | None" = None  # The one branch of a select that has asked for an effect.
+    waiting: Counter["_Member"] = field(default_factory=Counter)
+    has_failed: bool = False
+
+
+@dataclass(eq=False)
+class _Member:
+    group: _Group
+    is_bare_wait: bool
+    task: Task | None = None
+
+
+_memberships: contextvars.ContextVar[tuple[_Member, ...]] = contextvars.ContextVar("clockfence_groups", default=())
+
+
+def select_name() -> str:
+    """Of the select whose choice is the wait that is being made. A wait within a longer branch decides nothing."""
+    members = _memberships.get()
+    return members[-1].group.select if members and members[-1].is_bare_wait else ""
+
+
+def note_effect(name: str) -> None:
+    for member in _memberships.get():
+        group = member.group
+        if group.select and group.acting not in (None, member):
+            raise InvalidRequest(
+                f"only one branch of the select {group.select!r} may have effects, or both could happen. "
+                f"{name!r} is in a second"
+            )
+        group.acting = member
+
+
+class Waiting:
+    """Around a wait, so that a gather in which something has failed does not wait for it."""
+
+    def __enter__(self) -> None:
+        if any(member.group.has_failed for member in _memberships.get()):
+            raise asyncio.CancelledError
+        for member in _memberships.get():
+            member.group.waiting[member] += 1
+
+    def __exit__(self, *exc_info: object) -> None:
+        for member in _memberships.get():
+            member.group.waiting[member] -= 1
 
 
 def awaitables(branches: Collection[Branch], what: str) -> list[Awaitable[Any]]:
@@ -38,7 +89,8 @@ def discard(calls: Collection[object]) -> None:
 
 async def first_of(replayer: Replayer, name: str, calls: Mapping[str, Awaitable[Any]]) -> tuple[str, Any]:
     """Cancels the rest. An effect that has started cannot be cancelled: it is awaited, and wins if it is performed."""
-    tasks = {label: _start(call, name if _method(call) in _WAITS else "") for label, call in calls.items()}
+    group = _Group(select=name)
+    tasks = {label: _start(call, group) for label, call in calls.items()}
     record = replayer.history.records.get(Slot(is_event=False, name=name))
     recorded = decode_json(record.result_json) if record is not None else None
     candidates = {label: task for label, task in tasks.items() if label == recorded} or tasks
@@ -50,48 +102,45 @@ async def first_of(replayer: Replayer, name: str, calls: Mapping[str, Awaitable[
             if label not in acting:
                 task.cancel()
         await asyncio.wait(tasks.values())
-        winner = next(
-            (label for label, task in acting.items() if not task.cancelled() and not task.exception()), winner
-        )
+        performed = [label for label, task in acting.items() if not task.cancelled() and not task.exception()]
+        winner = next((label for label in performed if label in candidates), winner)
         return winner, tasks[winner].result()
     finally:
         _abandon(tasks.values())
 
 
 async def all_of(calls: Sequence[Awaitable[Any]]) -> list[Any]:
-    """After a failure, steps and effects are left to finish, and waits are cancelled."""
-    tasks = [_start(call) for call in calls]
-    waits = [task for task, call in zip(tasks, calls, strict=True) if _method(call) in _WAITS]
+    """After a failure, steps and effects are left to finish, and a branch that waits is cancelled."""
+    group = _Group()
+    tasks = [_start(call, group) for call in calls]
     errors: list[BaseException] = []
 
     def ended(task: Task) -> None:
-        if not task.cancelled() and (error := task.exception()) is not None:
-            errors.append(error)
-            while waits:
-                waits.pop().cancel()
+        if task.cancelled() or (error := task.exception()) is None:
+            return
+        errors.append(error)
+        if not group.has_failed:
+            group.has_failed = True
+            for member in +group.waiting:
+                if member.task is not None:
+                    member.task.cancel()
 
     for task in tasks:
         task.add_done_callback(ended)
     await asyncio.gather(*tasks, return_exceptions=True)
     if errors:
-        raise errors[0]
+        raise next(filter(is_final, errors), errors[0])
     return [task.result() for task in tasks]
 
 
-def count_effects(calls: Collection[Awaitable[Any]]) -> int:
-    return sum(_method(call) in ("Run.effect", "Run.schedule") for call in calls)
-
-
-def _method(call: Awaitable[Any]) -> str:
-    return getattr(call, "__qualname__", "")
-
-
-def _start(call: Awaitable[Any], select: str = "") -> Task:
+def _start(call: Awaitable[Any], group: _Group) -> Task:
     if isinstance(call, asyncio.Task):
         return call
+    member = _Member(group, is_bare_wait=getattr(call, "__qualname__", "") in _WAITS)
     context = contextvars.copy_context()
-    context.run(selecting.set, select)
-    return asyncio.create_task(call if inspect.iscoroutine(call) else _awaiting(call), context=context)
+    context.run(_memberships.set, (*_memberships.get(), member))
+    member.task = asyncio.create_task(call if inspect.iscoroutine(call) else _awaiting(call), context=context)
+    return member.task
 
 
 async def _awaiting(call: Awaitable[Any]) -> Any:

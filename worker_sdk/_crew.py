@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -161,17 +161,26 @@ class Crew:
         branches.run = given = run if handler.is_async else SyncRun(run, branches)
         scope.set(Scope(given, branches))
         try:
-            arguments = (given, _payload(handler, attempt)) if handler.takes_payload else (given,)
-            if handler.is_async:
-                result = await handler.fn(*arguments)
-            else:
-                result = await self._on_thread(attempt, branches, partial(handler.fn, *arguments))
+            takes_payload = handler.takes_payload
+            try:
+                result = await self._call(attempt, handler, branches, given)
+            except TypeError as error:
+                if takes_payload or not handler.lacked_its_payload(error):
+                    raise
+                result = await self._call(attempt, handler, branches, given)
             if attempt.calls is not None:
                 await run._replayer.finish()
             return _result_json(handler, result)
         finally:
             branches.close()
             scope.set(None)
+
+    def _call(self, attempt: Attempt, handler: Handler, branches: Branches, run: Run | SyncRun) -> Awaitable[Any]:
+        arguments = (run, _payload(handler, attempt)) if handler.takes_payload else (run,)
+        if handler.is_async:
+            called: Awaitable[Any] = handler.fn(*arguments)
+            return called
+        return self._on_thread(attempt, branches, partial(handler.fn, *arguments))
 
     async def _on_thread(self, attempt: Attempt, branches: Branches, handle: Callable[[], Any]) -> Any:
         def handle_here() -> Any:

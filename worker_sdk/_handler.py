@@ -6,7 +6,7 @@ import inspect
 import weakref
 from collections.abc import Callable
 from hashlib import sha256
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from worker_sdk import _typed
@@ -30,12 +30,23 @@ class Handler:
         self.module: str = getattr(_typed.underlying(fn), "__module__", None) or "?"
         # The source is read now: by the time of a replay, a deploy may have replaced the file.
         self.version = version or _digest(_typed.underlying(fn))
-        self.takes_payload = _payload_parameter(fn) is not None
+        self.takes_payload = _payload_parameter(fn, follow_wrapped=False) is not None
 
     @functools.cached_property
     def payload_codec(self) -> Codec:
         """It is made on first use, since an annotation may name a class that is defined after the handler."""
-        return payload_codec_of(self.fn)
+        return payload_codec_of(self.fn, follow_wrapped=True)
+
+    def lacked_its_payload(self, error: TypeError) -> bool:
+        """Behind a decorator that passes on `*args`, a second parameter may be the payload, or the decorator's to fill.
+
+        Only a call without the payload tells which.
+        """
+        parameter = _payload_parameter(self.fn, follow_wrapped=True)
+        if parameter is None or f"missing 1 required positional argument: {parameter.name!r}" not in str(error):
+            return False
+        self.takes_payload = self.takes_payload or str(error).startswith(_typed.underlying(self.fn).__qualname__)
+        return self.takes_payload
 
     @functools.cached_property
     def result_codec(self) -> Codec:
@@ -58,8 +69,8 @@ def action_of(fn: Callable[..., Any]) -> str:
     return next(iter(actions))
 
 
-def payload_codec_of(fn: Callable[..., Any]) -> Codec:
-    parameter = _payload_parameter(fn)
+def payload_codec_of(fn: Callable[..., Any], follow_wrapped: bool = False) -> Codec:
+    parameter = _payload_parameter(fn, follow_wrapped=False) or _payload_parameter(fn, follow_wrapped)
     return Codec() if parameter is None else _typed.of_parameter(fn, parameter)
 
 
@@ -68,31 +79,38 @@ def _identity(fn: Callable[..., Any]) -> object:
     return getattr(fn, "__func__", fn)
 
 
-def _payload_parameter(fn: Callable[..., Any]) -> inspect.Parameter | None:
-    """The second parameter, unless it has a default. A decorator that supplies it hides it."""
+def _payload_parameter(fn: Callable[..., Any], follow_wrapped: bool) -> inspect.Parameter | None:
+    """The second parameter, unless it has a default."""
     try:
-        parameters = list(inspect.signature(fn, follow_wrapped=False).parameters.values())
-        inner = list(inspect.signature(fn).parameters.values())
+        second = list(inspect.signature(fn, follow_wrapped=follow_wrapped).parameters.values())[1:2]
     except (TypeError, ValueError):
         return None
-    passes_on = any(parameter.kind is inspect.Parameter.VAR_POSITIONAL for parameter in parameters[:2])
-    second = (inner if passes_on else parameters)[1:2]
     if second and second[0].kind in _POSITIONAL and second[0].default is inspect.Parameter.empty:
         return second[0]
     return None
 
 
 def _digest(fn: object) -> str:
-    """Of the function's module, and of its place there. Without a source file, of its compiled code."""
+    """A decorator without `functools.wraps` hides the handler in its closure, so the functions there count too."""
+    functions = [fn]
+    for function in functions:
+        for cell in getattr(function, "__closure__", None) or ():
+            with contextlib.suppress(ValueError):  # The cell is empty.
+                if type(held := cell.cell_contents) is FunctionType and held not in functions:
+                    functions.append(held)
+    return sha256("\0".join(map(_source, functions)).encode(errors="replace")).hexdigest()[:16]
+
+
+def _source(fn: object) -> str:
+    """The function's module, and its place there. Without a source file, its compiled code."""
     code = getattr(fn, "__code__", None)
-    try:
-        module = inspect.getmodule(fn)
-        is_its_file = code is None or code.co_filename == getattr(module, "__file__", None)
-        source = inspect.getsource(module) if module is not None and is_its_file else ""
-    except (OSError, TypeError):
-        source = ""
-    place = "" if code is None else f"{code.co_qualname}:{code.co_firstlineno}" if source else _listing(code)
-    return sha256(f"{source}\0{place}".encode(errors="replace")).hexdigest()[:16]
+    module = inspect.getmodule(fn)
+    with contextlib.suppress(OSError, TypeError):
+        if module is not None and code is None:
+            return inspect.getsource(module)
+        if module is not None and code is not None and code.co_filename == getattr(module, "__file__", None):
+            return f"{inspect.getsource(module)}{code.co_qualname}:{code.co_firstlineno}"
+    return "" if code is None else _listing(code)
 
 
 def _listing(code: CodeType) -> str:

@@ -10,31 +10,39 @@ from types import SimpleNamespace
 from typing import Any
 
 from worker_sdk.errors import InvalidRequest
-from worker_sdk.values import decode_json, encode_json, import_pydantic, is_converted
+from worker_sdk.values import check_no_secret, decode_json, encode_json, import_pydantic, is_converted
 
 _AWAITABLES = (collections.abc.Awaitable, collections.abc.Coroutine)
 _CONTAINERS = (tuple, set, frozenset)
+_ALIASED = ("__supertype__", "__value__")  # Of a NewType, and of a `type` statement.
 _ERRORS_SHOWN = 3
 
 
 class Codec:
     """For one type. Without an adapter, a value comes back as plain JSON."""
 
-    def __init__(self, adapter: Any = None) -> None:
+    def __init__(self, adapter: Any = None, is_lenient: bool = False) -> None:
         self._adapter = adapter
+        self._is_lenient = is_lenient  # A value that does not fit comes back as plain JSON.
+
+    def lenient(self) -> "Codec":
+        return Codec(self._adapter, is_lenient=True)
 
     @property
     def is_typed(self) -> bool:
         return self._adapter is not None
 
     def encode(self, value: object, what: str) -> str:
-        if self._adapter is not None:
-            try:
-                value = self._adapter.dump_python(value, mode="json", by_alias=False, round_trip=True, warnings=False)
-            except Exception as error:
-                encode_json(value, what)  # Its error names the field.
-                raise InvalidRequest(f"{what} cannot be stored: {error}") from None
-        return encode_json(value, what)
+        if self._adapter is None:
+            return encode_json(value, what)
+        try:
+            plain = self._adapter.dump_python(value, mode="json", by_alias=False, round_trip=True, warnings=False)
+        except Exception as error:
+            encode_json(value, what)  # Its error names the field.
+            raise InvalidRequest(f"{what} cannot be stored: {error}") from None
+        text = encode_json(plain, what)
+        check_no_secret(value, text, what)
+        return text
 
     def decode(self, text: str, what: str) -> Any:
         if self._adapter is None:
@@ -42,6 +50,8 @@ class Codec:
         try:
             return self._adapter.validate_json(text or "null", by_alias=True, by_name=True)
         except Exception as error:
+            if self._is_lenient:
+                return decode_json(text)
             raise InvalidRequest(f"{what} does not fit its type: {_misfits(error)}") from None
 
 
@@ -71,7 +81,10 @@ def of_result(fn: Callable[..., Any], returns: object = None) -> Codec:
         annotation = _resolve(annotation, function)
         while typing.get_origin(annotation) in _AWAITABLES:
             annotation = typing.get_args(annotation)[-1]
-        return of_type(annotation) if _needs_conversion(annotation, set()) else _PLAIN
+        named = _named_classes(annotation, set())
+        if any(map(is_converted, named)):
+            return of_type(annotation)
+        return of_type(annotation).lenient() if any(issubclass(cls, _CONTAINERS) for cls in named) else _PLAIN
     except InvalidRequest:
         return _PLAIN
 
@@ -120,20 +133,17 @@ def _resolve(annotation: object, function: Any) -> Any:
         raise InvalidRequest(f"the annotation {annotation!r} cannot be resolved: {error}") from None
 
 
-def _needs_conversion(annotation: Any, seen: set[int]) -> bool:
-    if id(annotation) in seen or typing.get_origin(annotation) is typing.Literal:
-        return False
-    seen.add(id(annotation))
+def _named_classes(annotation: Any, seen: set[int]) -> list[type]:
     origin = typing.get_origin(annotation) or annotation
-    if isinstance(origin, type) and (is_converted(origin) or issubclass(origin, _CONTAINERS)):
-        return True
-    inner = [
-        *typing.get_args(annotation),
-        *(getattr(annotation, name) for name in ("__supertype__", "__value__") if hasattr(annotation, name)),
-    ]
+    if id(annotation) in seen or origin is typing.Literal:
+        return []
+    seen.add(id(annotation))
+    inner = list(typing.get_args(annotation))
+    inner += [getattr(annotation, name) for name in _ALIASED if hasattr(annotation, name)]
     if hasattr(annotation, "__required_keys__"):  # It is a TypedDict.
         inner += annotation.__annotations__.values()
-    return any(_needs_conversion(part, seen) for part in inner)
+    own = [origin] if isinstance(origin, type) else []
+    return own + [cls for part in inner for cls in _named_classes(part, seen)]
 
 
 def _misfits(error: Exception) -> str:

@@ -21,8 +21,25 @@ class Scope(NamedTuple):
 scope: ContextVar[Scope | None] = ContextVar("clockfence", default=None)
 
 
+handled_by_thread: ContextVar[BaseException | None] = ContextVar("clockfence_handled", default=None)
+"""The exception that a plain handler's thread was handling when it made the call that this task serves."""
+
+
+class Inside:
+    """Around a call's function. It is no `contextmanager`, which would fail on an error that is a frozen dataclass."""
+
+    def __init__(self, run: "Run | SyncRun", call: str) -> None:
+        self._scope = Scope(run, None, call)
+
+    def __enter__(self) -> None:
+        self._entered = scope.set(self._scope)
+
+    def __exit__(self, *exc_info: object) -> None:
+        scope.reset(self._entered)
+
+
 def current_run() -> "Run | SyncRun | None":
-    """What the handler was given, from anywhere in it: its tasks, its steps and its effects. None elsewhere."""
+    """What the handler was given, in its tasks, steps and effects. None elsewhere, as in a thread that it starts."""
     here = scope.get()
     return None if here is None else here.run
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+import sys
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
@@ -21,7 +22,7 @@ from worker_sdk._replay.turns import Call
 from worker_sdk._step import try_step
 from worker_sdk._typed import Codec
 from worker_sdk.client import Client
-from worker_sdk.context import Scope, scope
+from worker_sdk.context import Inside, handled_by_thread, scope
 from worker_sdk.errors import InvalidRequest, LimitExceeded
 from worker_sdk.options import Action, Options, Payload, Retry, When, creation, retry_message, timing
 from worker_sdk.records import Schedule
@@ -124,8 +125,10 @@ class Run(Facts):
             reconcile=reconcile is not None,
             assume_done=on_doubt == "assume_done",
             version=self._handler.version,
+            follows_timeout=self._replayer.is_unrecorded_timeout(sys.exception() or handled_by_thread.get()),
         )
         functions = Functions(fn, reconcile, _typed.of_result(fn, returns))
+        _concurrent.note_effect(name)
         call = await self._claim(types.STEP_KIND_EFFECT, name, was)
         begin.name = call.name
         record = await self._replayer.answer(
@@ -136,7 +139,9 @@ class Run(Facts):
         try:
             return functions.codec.decode(record.result_json, "it")
         except InvalidRequest as misfit:
-            return self._replayer.lost_result(call.name, str(misfit))
+            is_unknown = record.settled_by and not record.result_json
+            why = f"{record.settled_by} counted it as performed, with no result" if is_unknown else str(misfit)
+            return self._replayer.lost_result(call.name, why)
 
     async def _perform(self, call: Call, begin: work.BeginEffect, functions: Functions) -> types.Step:
         attempt = self._attempt
@@ -219,7 +224,7 @@ class Run(Facts):
         try:
             return codec.decode(record.result_json, f"{what} {record.name!r}")
         except InvalidRequest as misfit:
-            self._replayer.fail(misfit, final=True)
+            self._replayer.misfit(record.name, str(misfit))
 
     async def patched(self, name: str) -> bool:
         """False in a run that passed this point before the code did so. The answer is the same on every replay."""
@@ -254,13 +259,15 @@ class Run(Facts):
             name, work.BeginWait(kind=types.STEP_KIND_EVENT, wait_us=optional_us(timeout, "timeout"))
         )
         if step.state == types.STEP_STATE_TIMED_OUT:
+            self._replayer.note_timeout()
             raise TimeoutError(f"the event {name!r} did not come within {step.wait_us / 1e6:g} s")
         return self._decode(codec, "the value of the event", step)
 
     async def _wait(self, name: str, wanted: work.BeginWait) -> types.Step:
-        call = await self._claim(wanted.kind, name)
-        wanted.name, wanted.select = name, _concurrent.selecting.get()
-        return await self._replayer.answer(call, partial(self._replayer.wait, call, wanted), lambda record: record)
+        with _concurrent.Waiting():
+            call = await self._claim(wanted.kind, name)
+            wanted.name, wanted.select = name, _concurrent.select_name()
+            return await self._replayer.answer(call, partial(self._replayer.wait, call, wanted), lambda record: record)
 
     # Several calls at once.
 
@@ -269,10 +276,8 @@ class Run(Facts):
         made = _concurrent.awaitables(calls.values(), "select")
         try:
             self._check_name(name)
-            if not made or _concurrent.count_effects(made) > 1:
-                raise InvalidRequest(
-                    f"the select {name!r} needs a call, and takes one effect at most: two could both happen"
-                )
+            if not made:
+                raise InvalidRequest(f"the select {name!r} needs a call")
         except InvalidRequest:
             _concurrent.discard(made)
             raise
@@ -307,13 +312,8 @@ class Run(Facts):
         if (here := scope.get()) is not None and here.call is not None and here.run._delivery is self._delivery:
             raise InvalidRequest(f"{name!r} is inside {here.call!r}, and steps do not nest")
 
-    @contextlib.contextmanager
-    def _inside(self, call: Call) -> Iterator[None]:
-        entered = scope.set(Scope(self._branches.run or self, None, call.name))
-        try:
-            yield
-        finally:
-            scope.reset(entered)
+    def _inside(self, call: Call) -> Inside:
+        return Inside(self._branches.run or self, call.name)
 
 
 def _check_callable(fn: object, name: str) -> None:

@@ -1,6 +1,7 @@
 """What a plain `def` handler is given."""
 
 import asyncio
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextvars import ContextVar
@@ -13,6 +14,7 @@ from worker_sdk._facts import Facts
 from worker_sdk._replay.branches import Branches
 from worker_sdk._replay.threads import Threads
 from worker_sdk._threads import block_on
+from worker_sdk.context import handled_by_thread
 from worker_sdk.errors import InvalidRequest
 from worker_sdk.options import Action, Options, Payload, When
 from worker_sdk.records import Schedule
@@ -99,13 +101,14 @@ class SyncRun(Facts):
             if len(collected) > 1:
                 raise _not_one_call("select or gather")
             return call  # type: ignore[return-value]
-        thread = threading.get_ident()
+        thread, handled = threading.get_ident(), sys.exception()
 
         async def serve() -> T:
             task = asyncio.current_task()
             assert task is not None
             self._branches.add(task, None)
             self._threads.enter(thread, task)
+            handled_by_thread.set(handled)
             return await call
 
         try:

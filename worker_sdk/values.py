@@ -102,7 +102,18 @@ def encode_json(value: object, what: str) -> str:
         field = _unstorable_field(value)
         raise InvalidRequest(f"{what} is not a JSON value: {field and f'in the field {field!r}, '}{error}") from None
     check_size(size, what)
+    check_no_secret(value, text, what)
     return text
+
+
+def check_no_secret(value: object, text: str, what: str) -> None:
+    """Pydantic writes a secret as asterisks, which would come back in its place."""
+    unvisited = [("", value)] if '"**********"' in text else []
+    while unvisited:
+        path, part = unvisited.pop()
+        if hasattr(type(part), "get_secret_value"):
+            raise InvalidRequest(f"{what} cannot be stored: the field {path[1:]!r} is a secret. Pass a reference to it")
+        unvisited += [(f"{path}.{name}", inner) for name, inner in _fields(part)]
 
 
 def _unstorable_field(value: object) -> str:

@@ -87,8 +87,8 @@ def history(client: Client, run: RunRecord, steps: tuple[Step, ...]) -> Iterator
 def _ways_out(client: Client, run_id: str, name: str, steps: tuple[Step, ...]) -> Iterator[str]:
     step = next((step for step in steps if step.name == name), None)
     yield _command(client, "retry", [run_id]) + "  # Once the handler is mended."
-    if step is not None and step.pinned:
-        yield _command(client, "retry", [run_id], f"--from-step={name}")
+    if step is not None and (step.pinned or step.kind is not StepKind.EFFECT):
+        yield _command(client, "retry", [run_id], f"--from-step={name}") + "  # Later effects stay performed."
         return
     yield _command(client, "resolve", [run_id, name], "--performed", "--result", "JSON")
     if step is None or step.state is not StepState.DONE:

@@ -20,7 +20,8 @@ def begin(batch: Batch, run: Run, session: Session) -> None:
     state.tally.lateness.add(bound.earliest - run.due_at)
     # Counted before it runs, so that a run which kills its worker still comes to an end.
     run.attempt += not run.resumes
-    run.resumes, run.wake_at = False, None
+    run.resumes = False
+    run.wake_at = run.throttled_until = None
     run.retry = run.definition.policy.retry or session.retries[run.definition.action]
     claim = types.Claim()
     claim.attempt, claim.worker, claim.lease_ttl_us = run.attempt, session.worker, session.ttl_us
@@ -129,6 +130,9 @@ def finish(batch: Batch, session: Session, lease: work.Lease, report: work.Finis
             run.result_json = report.result_json
             runs.conclude(batch, run, RunState.SUCCEEDED, error="")
         case work.Finish.ENDING_SUSPENDED if not in_doubt and report.waits:
+            if report.retry_after_us:
+                now = batch.now.mark if batch.now.bound is None else batch.now.bound.latest
+                run.throttled_until = now + report.retry_after_us
             _suspend(batch, run, tuple({slot_of(wait.kind, wait.name): None for wait in report.waits}))
         case work.Finish.ENDING_HELD if not run.cancelled:
             _hold_for_operator(batch, run, report.hold)

@@ -60,6 +60,7 @@ def begin(batch: Batch, session: Session, request: work.Request, input_digest: b
         step.input_json, step.input_digest = wanted.input_json, input_digest
         step.reconcile, step.assume_done = wanted.reconcile, wanted.assume_done
         step.version, step.traceback = wanted.version, ""
+        step.follows_timeout = wanted.follows_timeout
         steps.note_start(batch, step)
         if wanted.idempotent_for_us:
             step.repeat_until_us = int(batch.now.mark + wanted.idempotent_for_us)

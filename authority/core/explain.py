@@ -72,8 +72,11 @@ def _ways_out(hold: types.Hold) -> str:
         return (
             f"Resolve {name} as performed, and give its result. Or deploy a handler that can go on, and retry the run."
         )
-    if hold.cause == types.Hold.CAUSE_FAILURE_LOST:
-        return f"Deploy a handler that does not need it, and retry the run. Or retry from the step {name}."
+    if hold.cause != types.Hold.CAUSE_EFFECTS_SKIPPED:
+        return (
+            f"Mend the handler, and retry the run. Or retry from the step {name}, which makes that call anew: "
+            "effects that followed from its first answer stay performed."
+        )
     return (
         f"If {name} is an old effect renamed, deploy it with was= and retry the run. "
         f"Otherwise resolve {name}: as not performed to let it be performed now, or as performed to pass over it."

@@ -129,6 +129,7 @@ class Run(Called):
     hold: types.Hold | None = None
     skipped: tuple[str, ...] = ()
     key_salt: int = 0
+    throttled_until: Utc | None = None
     finished_at: Utc | None = None
     shared_with: tuple[str, ...] = ()
     calls: tuple[str, ...] = ()
@@ -169,7 +170,8 @@ class Run(Called):
 
     @property
     def due_at(self) -> Utc:
-        return self.not_before if self.wake_at is None else max(self.wake_at, self.not_before)
+        due_at = self.not_before if self.wake_at is None else max(self.wake_at, self.not_before)
+        return due_at if self.throttled_until is None else max(due_at, self.throttled_until)
 
     def fall_due(self, at: Utc, seed: str = "") -> None:
         self.not_before = at + spread_us(seed or self.id, self.definition.policy.jitter_us)

@@ -37,10 +37,13 @@ def forget(batch: Batch, run: Run, name: str) -> None:
     found = [step for slot in slots if (step := batch.find_step(run, slot)) is not None]
     if not found:
         raise NotFound(f"the run {run.id!r} has no step {name!r}. A failure that is not pinned needs no from_step")
-    step = next((step for step in found if step.HasField("pinned") or step.refused_at), found[0])
+    is_misfit = run.hold is not None and run.hold.cause == types.Hold.CAUSE_VALUE_MISFIT and run.hold.name == name
+    step = next((step for step in found if step.HasField("pinned") or step.refused_at), found[-1 if is_misfit else 0])
     if step.kind == types.STEP_KIND_EFFECT and step.state == types.STEP_STATE_DONE:
         raise Conflict(f"the effect {name!r} was performed, and is never forgotten")
-    if not step.HasField("pinned") and step.state != types.STEP_STATE_NOT_PERFORMED:
+    if is_misfit:
+        step.state, step.result_json = types.STEP_STATE_NOT_PERFORMED, ""
+    elif not step.HasField("pinned") and step.state != types.STEP_STATE_NOT_PERFORMED:
         raise Conflict(f"{name!r} has no pinned failure to forget")
     step.ClearField("pinned")
     step.position = step.refused_at = 0

@@ -64,6 +64,8 @@ def encode_run(run: Run) -> bytes:
     if run.attempts_forgiven or run.resumes or run.cancelled or run.revoked or run.pruned:
         record.attempts_forgiven, record.resumes = run.attempts_forgiven, run.resumes
         record.cancelled, record.revoked, record.pruned = run.cancelled, run.revoked, run.pruned
+    if run.throttled_until is not None:
+        record.throttled_until_us = int(run.throttled_until)
     if run.key_salt:
         record.key_salt = run.key_salt
     if run.waits or run.shared_with or run.calls or run.skipped:
@@ -108,6 +110,7 @@ def decode_run(data: bytes) -> Run:
         hold=run.hold if run.HasField("hold") else None,
         skipped=tuple(record.skipped),
         key_salt=record.key_salt,
+        throttled_until=Utc(record.throttled_until_us) if record.throttled_until_us else None,
         finished_at=Utc(run.finished_at_us) if run.HasField("finished_at_us") else None,
         shared_with=tuple(record.shared_with),
         calls=tuple(record.calls),

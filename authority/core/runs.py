@@ -188,5 +188,5 @@ def reopen(run: Run) -> None:
     run.move(RunState.READY)
     run.attempts_forgiven = run.attempt
     run.cancelled = run.resumes = run.pruned = False
-    run.finished_at = run.hold = None
+    run.finished_at = run.hold = run.throttled_until = None
     run.error = run.traceback = run.result_json = ""

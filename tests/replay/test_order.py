@@ -229,7 +229,7 @@ def test_a_wide_fan_out_replays_in_order(job):
         (lambda run: run.gather(lambda: [run.sleep("a", 1), run.sleep("b", 1)]), "each return one durable call"),
         (
             lambda run: run.select("s", a=lambda: run.effect("a", id), b=lambda: run.effect("b", id)),
-            "one effect at most",
+            "only one branch of the select",
         ),
         (lambda run: run.sleep_until("s", at(0).replace(tzinfo=None)), "timezone-aware"),
     ],

@@ -1,10 +1,10 @@
-"""The tasks that a handler has started: which of them can go on, and which of them a failure has reached."""
+"""The tasks that a handler has started: who started each, and which of them can go on."""
 
 import asyncio
 import weakref
 from collections.abc import Callable, Container, Coroutine, Iterator, MutableMapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from worker_sdk._replay import frames
 from worker_sdk._replay.frames import Activity, Task, Timer
@@ -24,23 +24,11 @@ class Survey:
     timers: list[Timer] = field(default_factory=list)
     calling: list[Task] = field(default_factory=list)
     running: list[object] = field(default_factory=list)
+    locked: list[object] = field(default_factory=list)
+    awaits_work: bool = False
+    """The handler itself waits for something that is running. It is not only a task in the background."""
     bystanders: list[Task] = field(default_factory=list)
     """Tasks that no branch awaits, and that show no way to reach the run, such as a library's keep-alive."""
-
-
-class _Link(NamedTuple):
-    """A task and the task that created it, at the moment of a failure."""
-
-    child: Task
-    parent: Task
-    parents_waiter: object  # None unless the parent was waiting for the child.
-
-
-class Trail(NamedTuple):
-    """The way up which a call's failure travels."""
-
-    task: Task
-    links: list[_Link]
 
 
 class Branches:
@@ -118,6 +106,7 @@ class Branches:
             visited.add(self.root)
             for thread, activity in self.threads.outside_calls(self.run):
                 _note(survey, thread, activity)
+        survey.awaits_work = survey.activity is Activity.RUNNING
         unsure = []
         for task in self._live:
             if task in visited or task.done():
@@ -149,16 +138,16 @@ class Branches:
             else:
                 unvisited += awaited
 
-    # Whether it has gone on from a failure.
+    def few_tasks(self) -> list[Task]:
+        """All that live, unless there are too many to look at after every answer."""
+        return [task for task in self._live if not task.done()] if len(self._live) <= _FEW_TASKS else []
 
-    def trail(self, task: Task) -> Trail:
-        links = []
-        for child in self.lineage(task):
-            if (parent := self._parents.get(child)) is not None:
-                awaited = [] if parent.done() else frames.awaited_tasks(parent)
-                is_waiting = not isinstance(awaited, Activity) and child in awaited
-                links.append(_Link(child, parent, frames.waiter(parent) if is_waiting else None))
-        return Trail(task, links)
+    def waits_for_a_shared_lock(self, survey: Survey) -> bool:
+        """A lock that no branch holds is for another run to release."""
+        tasks = (task for task in survey.locked if isinstance(task, asyncio.Task))
+        wanted = {id(lock) for lock in map(frames.wanted_lock, tasks) if lock is not None}
+        held = (manager for task in self._live for manager in frames.context_managers(task))
+        return bool(wanted) and bool(wanted - set(map(id, held)))
 
 
 def would_cancel_a_call(task: Task, calling: Container[Task]) -> bool:
@@ -168,28 +157,12 @@ def would_cancel_a_call(task: Task, calling: Container[Task]) -> bool:
     return not isinstance(awaited, Activity) and any(would_cancel_a_call(other, calling) for other in awaited)
 
 
-def receiver(trail: Trail) -> Task | None:
-    """The task that has got the failure. None while it lies in a dead task, at which nobody has looked."""
-    task = trail.task
-    for child, parent, parents_waiter in trail.links:
-        if not _has_died(child):
-            return child
-        if not parent.done() and not child.cancelled():
-            has_looked = frames.waiter(parent) is not parents_waiter if parents_waiter else not frames.is_unread(child)
-            return parent if has_looked else None
-        task = parent
-    return task
-
-
-def _has_died(task: Task) -> bool:
-    # `Task.exception` would mark the exception as retrieved.
-    return task.done() and (task.cancelled() or task._exception is not None)
-
-
 def _note(survey: Survey, branch: object, activity: Activity) -> None:
     survey.activity = max(survey.activity, activity)
     if activity is Activity.RUNNING:
         survey.running.append(branch)
+    elif activity is Activity.LOCKED:
+        survey.locked.append(branch)
 
 
 class _TaskFactory:

@@ -234,7 +234,8 @@ class Conductor:
     def survey_if_waiting(self) -> Survey | None:
         """For the test kit. None unless the handler stays awake for its waits, and has no other call in hand."""
         turns = self.turns
-        if self._attempt.is_over or turns.is_holding_back or turns.at(Stage.WORKING) or not turns.at(Stage.WAITING):
+        is_moving = self._pacer.is_watching or turns.is_holding_back or turns.at(Stage.WORKING)
+        if self._attempt.is_over or is_moving or not turns.at(Stage.WAITING):
             return None
         survey = self._branches.survey(self.callers.by_task)
         return None if survey.activity is Activity.PARKED or self._stalls.waits_for_bystanders(survey) else survey

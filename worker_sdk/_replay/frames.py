@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum, auto
 from functools import partial
-from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType, ModuleType
+from types import AsyncGeneratorType, CoroutineType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 _SEARCH_DEPTH = 6
@@ -66,11 +66,11 @@ def awaited_tasks(task: Task, *, by_cancellation: bool = False) -> list[Task] | 
         return Activity.RUNNING
     futures: Iterable[asyncio.Future[Any]] = [future]
     if type(future) is asyncio.Future and (frames := [frame for _, frame in _suspended(task.get_coro())]):
-        module, function = frames[-1].f_globals.get("__name__"), frames[-1].f_code.co_name
+        module, function = _place(frames[-1])
         if module in ("asyncio.locks", "asyncio.queues"):
             return Activity.LOCKED
-        if module == "asyncio.taskgroups":
-            futures = frames[-1].f_locals["self"]._tasks
+        if module == "asyncio.taskgroups" or frames[-1].f_code.co_qualname == "TaskGroup.__aexit__":  # Or AnyIO's.
+            futures = getattr(frames[-1].f_locals["self"], "_tasks", futures)
         elif module == "asyncio.tasks" and function == "_wait":
             futures = () if by_cancellation else frames[-1].f_locals["fs"]
         elif module == "asyncio.tasks" and function in ("wait_for", "_cancel_and_wait"):
@@ -79,6 +79,41 @@ def awaited_tasks(task: Task, *, by_cancellation: bool = False) -> list[Task] | 
     tasks = [leaf for leaf in leaves if isinstance(leaf, asyncio.Task)]
     is_known = by_cancellation or all(leaf.done() or isinstance(leaf, asyncio.Task) for leaf in leaves)
     return tasks if is_known else Activity.RUNNING
+
+
+def _place(frame: FrameType) -> tuple[str, str]:
+    return frame.f_globals.get("__name__", ""), frame.f_code.co_name
+
+
+def wanted_lock(task: Task) -> object:
+    """The lock or semaphore that the task is trying to acquire, if any."""
+    frames = [frame for _, frame in _suspended(task.get_coro())]
+    return frames[-1].f_locals["self"] if frames and _place(frames[-1]) == ("asyncio.locks", "acquire") else None
+
+
+def context_managers(task: Task) -> list[object]:
+    return [manager for suspended in coroutines(task) for manager in _context_managers(suspended)]
+
+
+def is_leaving_a_block(task: Task) -> bool:
+    return any(frame.f_code.co_name == "__aexit__" for _, frame in _suspended(task.get_coro()))
+
+
+def count_watchers(task: Task) -> int:
+    """How many callbacks, other than the SDK's own, will hear of its end. Each task that awaits it has one."""
+    callbacks = (callback for callback, _ in task._callbacks or ())
+    return sum(not (getattr(callback, "__module__", None) or "").startswith("worker_sdk.") for callback in callbacks)
+
+
+def has_died(task: Task) -> bool:
+    # `Task.exception` would mark the exception as retrieved.
+    return task.done() and (task.cancelled() or task._exception is not None)
+
+
+def was_raised_beyond(task: Task, outermost: FrameType | None) -> bool:
+    """Has another task awaited this dead one? That adds its frames to the exception's traceback."""
+    traceback = None if task._exception is None else task._exception.__traceback__
+    return traceback is not None and outermost is not None and traceback.tb_frame is not outermost
 
 
 def _leaves(futures: Iterable[asyncio.Future[Any]], through_shields: bool) -> Iterator[asyncio.Future[Any]]:
@@ -114,11 +149,26 @@ def _timers(coroutine: object, task: Task) -> Iterator[Timer]:
                 yield Timer(manager, task, manager.deadline, manager.cancel_called, True, handle, expire)
             elif isinstance(manager, contextlib._GeneratorContextManagerBase):
                 yield from _timers(manager.gen, task)
-        if frame.f_globals.get("__name__") == "asyncio.tasks" and (handle := frame.f_locals.get("timeout_handle")):
+        for held in gc.get_referents(suspended):
+            yield from _timer_of_as_completed(held, task)
+        if _place(frame)[0] == "asyncio.tasks" and (handle := frame.f_locals.get("timeout_handle")):
             alarm = frame.f_locals["waiter"]
             has_expired = alarm.done() and not alarm.cancelled()
             cancels = frame.f_code.co_name == "wait_for"
             yield Timer(handle, task, handle.when(), has_expired, cancels, handle, partial(_ring, alarm))
+
+
+def _timer_of_as_completed(held: Any, task: Task) -> Iterator[Timer]:
+    """`as_completed` is a generator until Python 3.12, and then an iterator."""
+    if type(held) is GeneratorType and held.gi_frame and _place(held.gi_frame) == ("asyncio.tasks", "as_completed"):
+        state = held.gi_frame.f_locals
+        handle, pending, expire = state.get("timeout_handle"), state.get("todo"), state.get("_on_timeout")
+    elif type(held).__name__ == "_AsCompletedIterator":
+        handle, pending, expire = held._timeout_handle, held._todo, held._handle_timeout
+    else:
+        return
+    if handle is not None and expire is not None:
+        yield Timer(handle, task, handle.when(), not pending, False, handle, expire)
 
 
 def _expire(timeout: asyncio.Timeout, when: float, loop: asyncio.AbstractEventLoop) -> None:

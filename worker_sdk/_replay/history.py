@@ -41,6 +41,8 @@ class History:
         self.doubts = {slot for slot, step in self.unasked.items() if is_in_doubt(step)}
         self._is_unordered = any(not step.position and not step.settled_by for step in self.unasked.values())
         self.moments = self._moments()
+        self.may_have_skipped_wrongly = False
+        """The replay gave up waiting for a branch that was still busy."""
 
     def _moments(self) -> list[Moment]:
         moments = []
@@ -69,7 +71,8 @@ class History:
     def effects_that_forbid_new_ones(self, version: str, strict: bool) -> list[types.Step]:
         """Rule 5. An effect with no version is from a worker that recorded none, so no change can be seen."""
         begun = (step for step in self.unasked.values() if was_performed(step) or is_in_doubt(step))
-        suspects = [step for step in begun if strict or step.version not in ("", version)]
+        strict = strict or self.may_have_skipped_wrongly
+        suspects = [step for step in begun if strict or step.version not in ("", version) or step.follows_timeout]
         if not suspects:
             return []
         excuses = [step.sequence for step in self.records.values() if step.excuses_skips and step.version == version]

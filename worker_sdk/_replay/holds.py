@@ -12,13 +12,26 @@ def for_new_effect(name: str, history: History, handler: Handler) -> types.Hold 
     suspects = history.effects_that_forbid_new_ones(handler.version, handler.strict)
     if not suspects:
         return None
-    versions = sorted({step.version for step in suspects} - {"", handler.version})
-    cause = f"has changed from version {versions[0]} to {handler.version}" if versions else "is strict"
+    cause = _cause(suspects, handler)
     skipped = [step.name for step in suspects[:NAMES_SHOWN]]
     listed = ", ".join(map(repr, skipped)) + (" and others" if len(suspects) > NAMES_SHOWN else "")
     detail = f"the handler {cause}, and asks for the new effect {name!r} without having replayed {listed}"
     cause_code = types.Hold.CAUSE_EFFECTS_SKIPPED
     return types.Hold(cause=cause_code, name=name, skipped=skipped, version=handler.version, detail=detail)
+
+
+def _cause(suspects: list[types.Step], handler: Handler) -> str:
+    if versions := {step.version for step in suspects} - {"", handler.version}:
+        return f"has changed from version {min(versions)} to {handler.version}"
+    if handler.strict:
+        return "is strict"
+    if any(step.follows_timeout for step in suspects):
+        return "acted on a timeout outside any durable call, which has not run out again"
+    return "has a branch that is taking too long to replay"
+
+
+def for_misfit(name: str, why: str) -> types.Hold:
+    return types.Hold(cause=types.Hold.CAUSE_VALUE_MISFIT, name=name, detail=why)
 
 
 def for_lost_result(name: str, why: str) -> types.Hold:

@@ -21,7 +21,11 @@ class Lost:
     def __getattribute__(self, name: str) -> Any:
         """`isinstance` comes here too, for `__class__`."""
         _, refuse, known = _state(self)
-        return known[name] if name in known else refuse()
+        if name in known:
+            return known[name]
+        if name.startswith("__") and name not in ("__class__", "__dict__"):
+            raise AttributeError(name)  # Python itself probes for such names.
+        return refuse()
 
     def __repr__(self) -> str:
         return f"<lost: {_state(self)[0]}>"

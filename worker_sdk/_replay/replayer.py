@@ -37,6 +37,7 @@ class Replayer:
         self._cancellations = Cancellations(attempt, self.conductor, branches, handler.version)
         self._turns = self.conductor.turns
         self._wakes = 0
+        self._has_recorded_timeout = False
         self._refused_calls = 0
         self._pinned_errors: list[tuple[str, BaseException]] = []
         attempt.calls = self
@@ -85,7 +86,11 @@ class Replayer:
             self._check()
             return await self._work(call, work)
         except asyncio.CancelledError:
+            self.note_timeout()
             await self._cancellations.note(call)
+            raise
+        except TimeoutError:
+            self.note_timeout()
             raise
         finally:
             self.conductor.dismiss(call)
@@ -118,8 +123,8 @@ class Replayer:
             error = failures.decode(record.pinned.error_json, self.handler.module, partial(self._lost_part, call.name))
         except Exception as problem:
             self.hold(holds.for_lost_failure(call.name, failures.describe(problem)))
-        if record.traceback:
-            error.add_note(f"This is a replay of the failure of {call.name!r}, which was:\n{record.traceback}")
+        # `add_note` would go through the class's own attribute hooks.
+        vars(error)["__notes__"] = [f"This is a replay of the failure of {call.name!r}:\n{record.traceback}"]
         self._pinned_errors.append((call.name, error))
         raise error
 
@@ -164,6 +169,16 @@ class Replayer:
                 self._turns.move(call, Stage.WAITING)
                 await self._turn(call)
 
+    def note_timeout(self) -> None:
+        """A call has timed out or been cancelled, which its record will show."""
+        self._has_recorded_timeout = True
+
+    def is_unrecorded_timeout(self, handled: BaseException | None) -> bool:
+        """Is the handler dealing with a timeout that ran out between calls? No replay can make that run out again."""
+        if not isinstance(handled, TimeoutError):
+            self._has_recorded_timeout = False
+        return isinstance(handled, TimeoutError) and not self._has_recorded_timeout
+
     def fail(self, error: ClockfenceError, *, final: bool = False) -> NoReturn:
         """Raise an error that ends the attempt even if the handler catches it."""
         self.attempt.halt(error, final=final)
@@ -172,6 +187,9 @@ class Replayer:
     def hold(self, hold: types.Hold) -> NoReturn:
         self.attempt.hold(hold)
         raise InDoubt(hold.detail)
+
+    def misfit(self, name: str, why: str) -> NoReturn:
+        self.hold(holds.for_misfit(name, why))
 
     def lost_result(self, name: str, why: str) -> Any:
         return Lost(f"the result of {name!r}", partial(self.hold, holds.for_lost_result(name, why)))
@@ -203,7 +221,7 @@ class Replayer:
     def annotate(self, finish: Finish, error: BaseException | None) -> None:
         if not self._turns.is_replaying or finish.ending == Finish.ENDING_SUCCEEDED:
             finish.skipped.extend([step.name for step in self.history.skipped_effects()][: holds.NAMES_SHOWN])
-        if finish.ending != Finish.ENDING_FAILED:
+        if finish.ending not in (Finish.ENDING_FAILED, Finish.ENDING_SUSPENDED):
             return
         unpinned = [failure.error for failure in self.conductor.unpinned.failures if failure.error is not None]
         finish.retry_after_us = max(finish.retry_after_us, longest_retry_after_us(unpinned))

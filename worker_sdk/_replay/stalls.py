@@ -100,12 +100,15 @@ class Stalls:
 
     def _waits_for_branches(self, survey: Survey, first_took_s: float) -> bool:
         """`first_took_s` is how long the first pass took to reach the moment that the replay waits for."""
+        activity = survey.activity
+        is_shared = activity is Activity.LOCKED and self._branches.waits_for_a_shared_lock(survey)
+        if is_shared:
+            activity = Activity.RUNNING
         limits_s = {Activity.LOCKED: _LOCK_S, Activity.RUNNING: _RUNNING_S + 2 * first_took_s}
-        if survey.activity not in limits_s or survey.activity in self._exhausted:
-            return False
-        if self.stalled_s < limits_s[survey.activity]:
+        if activity in limits_s and activity not in self._exhausted and self.stalled_s < limits_s[activity]:
             return True
-        self._exhausted.add(survey.activity)
+        self._exhausted.add(activity)
+        self._turns.history.may_have_skipped_wrongly |= is_shared or survey.awaits_work
         return False
 
     def _expire_one(self, guards: list[_Guard], first_took_s: float) -> bool:

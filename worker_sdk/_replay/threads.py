@@ -58,8 +58,9 @@ class Threads:
 
 
 def _activity(frame: FrameType) -> Activity:
+    """A thread that waits with a timeout will go on by itself."""
     place = frame.f_globals.get("__name__"), frame.f_code.co_name
-    is_blocked = place in _BLOCKED and not _is_crossing(frame)
+    is_blocked = place in _BLOCKED and frame.f_locals.get("timeout") in (None, -1) and not _is_crossing(frame)
     return Activity.LOCKED if is_blocked else Activity.RUNNING
 
 

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
-from worker_sdk._replay import failures
-from worker_sdk._replay.branches import Branches, Trail, receiver
+from worker_sdk._finish import is_final
+from worker_sdk._replay import failures, frames
+from worker_sdk._replay.branches import Branches
 from worker_sdk._replay.callers import Callers
 from worker_sdk._replay.frames import Activity, Task
 from worker_sdk._replay.recorder import Pin, Recorder
+from worker_sdk._replay.trails import Trail
 from worker_sdk._replay.turns import Call
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
 _UNWINDING_S = 2.0  # How long other branches wait to see whether a failure ends the handler.
+_CLEANUP_S = 30.0  # Likewise, while it is passing out of an `async with` block.
 
 
 @dataclass(eq=False)
@@ -55,7 +58,7 @@ class Unpinned:
     def add(self, call: Call, now_s: float, error: BaseException | None) -> Failure:
         caller = self._callers[call]
         duration_s = None if caller.began_s is None or call.is_wait else now_s - caller.began_s
-        failure = Failure(call, self._branches.trail(caller.task), now_s, duration_s, error)
+        failure = Failure(call, Trail(caller.task, self._branches), now_s, duration_s, error)
         if error is not None:
             failure.error_json = failures.encode(error, self._handler_module)  # The handler may change the error.
         self.failures.append(failure)
@@ -73,20 +76,22 @@ class Unpinned:
         """A task that is busy with a failure, and has made no further call, may be on its way out."""
         for failure, task in self._received().items():
             # A call that merely lost a race raises nothing in the handler.
-            is_raised = failure.error is not None or failure.timeout_rank
-            is_recent = now_s - failure.at_s < _UNWINDING_S
-            if (
-                is_raised
-                and is_recent
-                and self._branches.survey(self._callers.by_task, task).activity is Activity.RUNNING
-            ):
+            if failure.error is None and not failure.timeout_rank:
+                continue
+            is_recent = now_s - failure.at_s < (_CLEANUP_S if frames.is_leaving_a_block(task) else _UNWINDING_S)
+            if is_recent and self._branches.survey(self._callers.by_task, task).activity is Activity.RUNNING:
                 return True
         return False
 
     def _received(self) -> dict[Failure, Task]:
+        """A final refusal counts even if nobody has looked at it, since it must never be tried again."""
         received: dict[Failure, Task] = {}
         for failure in self.failures:
             cause = failure.cause
-            if (cause is None or cause.is_pinned or cause in received) and (task := receiver(failure.trail)):
+            if cause is not None and not cause.is_pinned and cause not in received:
+                continue
+            if task := failure.trail.receiver():
                 received[failure] = task
+            elif failure.error is not None and is_final(failure.error):
+                received[failure] = failure.trail.task
         return received

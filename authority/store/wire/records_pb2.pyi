@@ -123,7 +123,7 @@ class Task(_message.Message):
     def __init__(self, id: _Optional[str] = ..., cursor_us: _Optional[int] = ..., anchor_us: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., definition: _Optional[bytes] = ..., filed: _Optional[int] = ..., forgotten: _Optional[_Union[_types_pb2.Span, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("pinned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "steps", "shared_with", "calls", "filed", "undated", "pruned", "step_bytes", "key_salt", "skipped")
+    __slots__ = ("pinned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "steps", "shared_with", "calls", "filed", "undated", "pruned", "step_bytes", "key_salt", "skipped", "throttled_until_us")
     PINNED_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
@@ -144,6 +144,7 @@ class Run(_message.Message):
     STEP_BYTES_FIELD_NUMBER: _ClassVar[int]
     KEY_SALT_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    THROTTLED_UNTIL_US_FIELD_NUMBER: _ClassVar[int]
     pinned: PinnedDefinition
     run: _types_pb2.Run
     accepted: int
@@ -164,7 +165,8 @@ class Run(_message.Message):
     step_bytes: int
     key_salt: int
     skipped: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, pinned: _Optional[_Union[PinnedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., steps: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ..., key_salt: _Optional[int] = ..., skipped: _Optional[_Iterable[str]] = ...) -> None: ...
+    throttled_until_us: int
+    def __init__(self, pinned: _Optional[_Union[PinnedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., steps: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ..., key_salt: _Optional[int] = ..., skipped: _Optional[_Iterable[str]] = ..., throttled_until_us: _Optional[int] = ...) -> None: ...
 
 class Stowed(_message.Message):
     __slots__ = ("schedule", "run", "task", "at_us")
