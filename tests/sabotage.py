@@ -144,7 +144,11 @@ SABOTAGES = {
         needs_programs=True,
     ),
     "first-pass-gets-the-raw-value": Sabotage(
-        "P9", "worker_sdk/run.py", "value = codec.decode(text, what)", "value = result", needs_programs=True
+        "P9",
+        "worker_sdk/run.py",
+        "value = decode_json(text) if untyped else codec.decode(text, what)",
+        "value = result",
+        needs_programs=True,
     ),
 }
 

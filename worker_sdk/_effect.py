@@ -230,8 +230,9 @@ class Effect:
             )
             await self._report(types.OUTCOME_PERFORMED, error=str(unstorable), reconciled=reconciled)
             return types.Step(name=self._name, lost=True, error=str(unstorable))
-        await self._report(types.OUTCOME_PERFORMED, result_json=text, reconciled=reconciled)
-        return types.Step(name=self._name, result_json=text)
+        untyped = self._functions.codec.is_bypassed_by(result, text)
+        await self._report(types.OUTCOME_PERFORMED, result_json=text, untyped=untyped, reconciled=reconciled)
+        return types.Step(name=self._name, result_json=text, untyped=untyped)
 
     async def _report(self, outcome: types.Outcome, raised: BaseException | None = None, **fields: Any) -> None:
         if raised is not None:

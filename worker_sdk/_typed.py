@@ -6,37 +6,43 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 from worker_sdk.errors import InvalidRequest
 from worker_sdk.values import check_no_secret, decode_json, encode_json, import_pydantic, is_converted
+from worker_sdk.wire import types_pb2 as types
 
 _AWAITABLES = (collections.abc.Awaitable, collections.abc.Coroutine)
 _CONTAINERS = (tuple, set, frozenset)
 _ALIASED = ("__supertype__", "__value__")  # Of a NewType, and of a `type` statement.
+_JSON_TYPES = (dict, list, str, int, float, bool)
 _ERRORS_SHOWN = 3
 
 
+@dataclass(frozen=True)
 class Codec:
     """For one type. Without an adapter, a value comes back as plain JSON."""
 
-    def __init__(self, adapter: Any = None, is_lenient: bool = False) -> None:
-        self._adapter = adapter
-        self._is_lenient = is_lenient  # A value that does not fit comes back as plain JSON.
+    adapter: Any = None
+    is_lenient: bool = False  # A value that does not fit comes back as plain JSON.
+    is_behind_a_decorator: bool = False  # It may turn the annotated type into JSON itself.
 
-    def lenient(self) -> "Codec":
-        return Codec(self._adapter, is_lenient=True)
+    def is_bypassed_by(self, value: object, text: str) -> bool:
+        return self.is_behind_a_decorator and type(value) in _JSON_TYPES and bool(decode_json(text) == value)
 
-    @property
-    def is_typed(self) -> bool:
-        return self._adapter is not None
+    def decode_result(self, record: types.Step, what: str) -> Any:
+        """A worker that recorded no order knew no types either."""
+        is_untyped = record.untyped or (record.sequence and not record.position and not record.settled_by)
+        is_bypassed = self.is_behind_a_decorator and is_untyped
+        return decode_json(record.result_json) if is_bypassed else self.decode(record.result_json, what)
 
     def encode(self, value: object, what: str) -> str:
-        if self._adapter is None:
+        if self.adapter is None:
             return encode_json(value, what)
         try:
-            plain = self._adapter.dump_python(value, mode="json", by_alias=False, round_trip=True, warnings=False)
+            plain = self.adapter.dump_python(value, mode="json", by_alias=False, round_trip=True, warnings=False)
         except Exception as error:
             encode_json(value, what)  # Its error names the field.
             raise InvalidRequest(f"{what} cannot be stored: {error}") from None
@@ -45,12 +51,12 @@ class Codec:
         return text
 
     def decode(self, text: str, what: str) -> Any:
-        if self._adapter is None:
+        if self.adapter is None:
             return decode_json(text)
         try:
-            return self._adapter.validate_json(text or "null", by_alias=True, by_name=True)
+            return self.adapter.validate_json(text or "null", by_alias=True, by_name=True)
         except Exception as error:
-            if self._is_lenient:
+            if self.is_lenient:
                 return decode_json(text)
             raise InvalidRequest(f"{what} does not fit its type: {_misfits(error)}") from None
 
@@ -82,9 +88,10 @@ def of_result(fn: Callable[..., Any], returns: object = None) -> Codec:
         while typing.get_origin(annotation) in _AWAITABLES:
             annotation = typing.get_args(annotation)[-1]
         named = _named_classes(annotation, set())
-        if any(map(is_converted, named)):
-            return of_type(annotation)
-        return of_type(annotation).lenient() if any(issubclass(cls, _CONTAINERS) for cls in named) else _PLAIN
+        is_strict = any(map(is_converted, named))
+        if not is_strict and not any(issubclass(cls, _CONTAINERS) for cls in named):
+            return _PLAIN
+        return Codec(of_type(annotation).adapter, not is_strict, _is_decorated(fn))
     except InvalidRequest:
         return _PLAIN
 
@@ -93,6 +100,10 @@ def of_parameter(fn: Callable[..., Any], parameter: inspect.Parameter) -> Codec:
     if parameter.annotation is inspect.Parameter.empty:
         return _PLAIN
     return of_type(_resolve(parameter.annotation, underlying(fn)))
+
+
+def _is_decorated(fn: object) -> bool:
+    return _is_decorated(fn.func) if isinstance(fn, functools.partial) else hasattr(fn, "__wrapped__")
 
 
 def underlying(fn: Callable[..., Any]) -> Any:

@@ -85,7 +85,7 @@ def _action_and_payload(action: str | Callable[..., Any], payload: Any) -> tuple
     name = _handler.action_of(action)
     codec = _handler.payload_codec_of(action)
     payload_json = codec.encode(payload, "the payload")
-    if codec.is_typed:
+    if codec.adapter is not None:
         codec.decode(payload_json, "the payload")
     return name, payload_json
 

@@ -137,7 +137,7 @@ class Run(Facts):
         if has_lost_its_result(record):
             return self._replayer.lost_result(call.name, record.error)
         try:
-            return functions.codec.decode(record.result_json, "it")
+            return functions.codec.decode_result(record, "it")
         except InvalidRequest as misfit:
             is_unknown = record.settled_by and not record.result_json
             why = f"{record.settled_by} counted it as performed, with no result" if is_unknown else str(misfit)
@@ -213,8 +213,11 @@ class Run(Facts):
         what = f"the result of the step {call.name!r}"
         try:
             text = codec.encode(result, what)
-            value = codec.decode(text, what)
-            record = work.RecordStep(name=call.name, result_json=text, duration_us=round(duration_s * 1e6))
+            untyped = codec.is_bypassed_by(result, text)
+            value = decode_json(text) if untyped else codec.decode(text, what)
+            record = work.RecordStep(
+                name=call.name, result_json=text, untyped=untyped, duration_us=round(duration_s * 1e6)
+            )
             await self._replayer.record(call, work.Request(record_step=record))
         except (InvalidRequest, LimitExceeded) as unstorable:
             self._replayer.fail(unstorable, final=True)
@@ -222,7 +225,7 @@ class Run(Facts):
 
     def _decode(self, codec: Codec, what: str, record: types.Step) -> Any:
         try:
-            return codec.decode(record.result_json, f"{what} {record.name!r}")
+            return codec.decode_result(record, f"{what} {record.name!r}")
         except InvalidRequest as misfit:
             self._replayer.misfit(record.name, str(misfit))
 

@@ -135,7 +135,7 @@ def report(batch: Batch, session: Session, request: work.Request) -> None:
     steps.note_end(batch, step, report.duration_us if report.HasField("duration_us") else None)
     if report.outcome == types.OUTCOME_PERFORMED:
         step.state, step.result_json = types.STEP_STATE_DONE, report.result_json
-        step.lost = _has_no_result(report)
+        step.lost, step.untyped = _has_no_result(report), report.untyped
         attempts.credit_progress(batch, run, request)
     elif not any(map(is_open, step.intents)):
         step.state, step.final = types.STEP_STATE_NOT_PERFORMED, report.final
@@ -179,7 +179,7 @@ def _reconciled(batch: Batch, run: Run, step: types.Step, request: work.Request)
         steps.note_error(step, report.error, report.traceback)
     if report.outcome != types.OUTCOME_UNKNOWN:
         settle(batch, step, report.outcome == types.OUTCOME_PERFORMED, report.result_json, "reconcile")
-        step.lost = _has_no_result(report)
+        step.lost, step.untyped = _has_no_result(report), report.untyped
         _log(batch, run, step, run.token, report.outcome)
     if report.outcome == types.OUTCOME_PERFORMED:
         attempts.credit_progress(batch, run, request)

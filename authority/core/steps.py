@@ -44,6 +44,7 @@ def record(batch: Batch, session: Session, request: work.Request) -> None:
     if step.state == types.STEP_STATE_DONE:
         return
     step.state, step.result_json = types.STEP_STATE_DONE, wanted.result_json
+    step.untyped = wanted.untyped
     note_error(step, "", "")
     note_end(batch, step, wanted.duration_us if wanted.HasField("duration_us") else None)
     note_order(step, request.order)

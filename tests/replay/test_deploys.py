@@ -213,3 +213,10 @@ def test_an_id_that_was_forgotten_gets_new_keys_and_a_retry_keeps_its_own(kit, j
     job.advance(0)
     assert keys[0] == keys[1]
     assert keys[2] != keys[0]
+
+
+def test_a_decorator_that_hides_the_handler_does_not_hide_its_version():
+    def hidden(fn):
+        return lambda run: fn(run)
+
+    assert Handler(hidden(paying)).version != Handler(hidden(Worker.handler)).version

@@ -1,10 +1,13 @@
 """A replayed error matches the same `except` clause, and reads the same."""
 
+import dataclasses
 import json
 import subprocess
 import sys
 import urllib.error
 from datetime import timedelta
+from decimal import Decimal
+from http import HTTPStatus
 from types import SimpleNamespace
 
 import pydantic
@@ -110,3 +113,26 @@ def test_using_a_part_of_an_error_that_was_not_stored_holds_the_run(kit, job):
     kit.client.retry_run("job", from_step="call")
     assert job.advance(1).state == "SUCCEEDED"
     assert job.paid == []
+
+
+@dataclasses.dataclass(slots=True, frozen=True)
+class Declined(NotPerformed):
+    status: HTTPStatus
+    amounts: dict[int, tuple[Decimal, bytes]]
+    hint: str | None = None
+
+
+def test_a_frozen_error_with_slots_keeps_values_that_json_lacks(job):
+    error, caught = Declined(HTTPStatus.PAYMENT_REQUIRED, {1: (Decimal("1.50"), b"\xff")}), []
+
+    async def handler(run):
+        try:
+            await run.effect("card", job.pays("card", error))
+        except Declined as declined:
+            caught.append(declined)
+        await run.sleep("nap", 1)
+
+    job.start(handler)
+    assert caught == [error, error]
+    assert caught[1] is not error
+    assert caught[1].status is HTTPStatus.PAYMENT_REQUIRED

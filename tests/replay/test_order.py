@@ -237,3 +237,86 @@ def test_a_wide_fan_out_replays_in_order(job):
 def test_a_misused_form_says_what_is_wrong_and_runs_nothing(kit, job, misuse, words):
     assert words in job.start(misuse).error
     assert kit.client.get_steps("job") == []
+
+
+def test_a_timeout_of_as_completed_runs_out_again(kit, job):
+    async def handler(run):
+        reply, name = asyncio.create_task(run.wait_for_event("reply")), "in time"
+        try:
+            for next_one in asyncio.as_completed([reply], timeout=3600):
+                await next_one
+        except TimeoutError:
+            name = "late"
+        await run.effect(name, job.pays(name))
+        await reply
+        await run.sleep("nap", 1)
+
+    job.start(handler, for_s=4000)
+    kit.client.send_event("job", "reply")
+    assert job.advance(60).state == "SUCCEEDED"
+    assert job.paid == ["late"]
+
+
+def test_a_timeout_on_a_thread_runs_out_again(job):
+    def handler(run):
+        gave_up, name = threading.Event(), "in time"
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                pool.submit(run.step, "quote", gave_up.wait).result(timeout=1.2)
+            except TimeoutError:
+                name = "late"
+            run.effect(name, job.pays(name))
+            gave_up.set()
+        run.sleep("nap", 1)
+
+    assert job.start(handler).state == "SUCCEEDED"
+    assert job.paid == ["late"]
+
+
+@pytest.mark.parametrize(("busy_s", "patience_s", "state"), [(0.2, 30, "SUCCEEDED"), (30, 0.1, "IN_DOUBT")])
+def test_a_lock_that_another_run_holds_during_a_replay_does_not_turn_a_race(
+    job, monkeypatch, busy_s, patience_s, state
+):
+    monkeypatch.setattr("worker_sdk._replay.stalls._LOCK_S", 0)
+    monkeypatch.setattr("worker_sdk._replay.stalls._RUNNING_S", patience_s)
+    shared = asyncio.Lock()
+
+    async def handler(run):
+        async def pay():
+            async with shared:
+                await run.effect("card", job.pays("card"))
+
+        if job.paid:
+            await shared.acquire()
+            asyncio.get_running_loop().call_later(busy_s, shared.release)
+        card = asyncio.create_task(pay())
+        done, _ = await asyncio.wait([card, asyncio.create_task(run.sleep("limit", 1))], return_when="FIRST_COMPLETED")
+        await run.effect("receipt" if card in done else "voucher", job.pays("receipt" if card in done else "voucher"))
+        await run.sleep("nap", 5)
+
+    assert job.start(handler).state == state
+    assert job.paid == ["card", "receipt"]
+
+
+def test_effects_in_two_branches_of_a_select_are_refused_before_either_begins(job):
+    async def handler(run):
+        async def pay(name):
+            await run.effect(name, job.pays(name))
+
+        await run.select("pay", card=pay("card"), bank=pay("bank"))
+
+    assert "only one branch of the select 'pay'" in job.start(handler).error
+    assert job.tries == []
+
+
+@pytest.mark.parametrize("delay_s", [0, 0.05])
+def test_after_a_failure_gather_does_not_wait_for_an_event_inside_a_helper(job, delay_s):
+    async def handler(run):
+        async def approval():
+            await asyncio.sleep(delay_s)
+            await run.wait_for_event("ok")
+
+        await run.gather(approval(), run.effect("ask", job.pays("ask", NotPerformed())))
+
+    assert job.start(handler).state == "WAITING"
+    assert job.paid == ["ask"]

@@ -322,3 +322,78 @@ def test_pins_count_against_the_limit_on_steps(job, monkeypatch):
     run = job.start(handler, retry=Retry(max_attempts=5))
     assert run.error == "6 steps in one run is over the limit of 5"
     assert run.attempt == 1
+
+
+async def by_awaiting_it(card, declined):
+    with pytest.raises(Declined):
+        await card
+
+
+async def by_awaiting_it_later(card, declined):
+    await asyncio.sleep(0.05)
+    await by_awaiting_it(card, declined)
+
+
+async def by_a_signal(card, declined):
+    await declined.wait()
+
+
+@pytest.mark.parametrize("learn", [by_awaiting_it, by_awaiting_it_later, by_a_signal])
+def test_a_failure_that_ends_its_branch_is_pinned_if_a_sibling_learns_of_it(job, learn):
+    async def handler(run):
+        declined = asyncio.Event()
+
+        async def pay():
+            try:
+                await run.effect("card", job.pays("card", Declined()))
+            finally:
+                declined.set()
+
+        async def fall_back():
+            await learn(card, declined)
+            await run.effect("voucher", job.pays("voucher"))
+            await run.sleep("nap", 1)
+
+        card = asyncio.create_task(pay())
+        await asyncio.gather(card, fall_back(), return_exceptions=True)
+
+    assert job.start(handler).state == "SUCCEEDED"
+    assert job.tries == ["card", "voucher"]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "tries", "ended_s"), [(Declined(retry_after=50), 2, 50), (Declined(final=True), 1, 5)]
+)
+def test_a_suspension_does_not_undo_the_terms_of_a_refusal(kit, job, refusal, tries, ended_s):
+    async def handler(run):
+        await asyncio.gather(run.effect("card", job.pays("card", refusal)), run.sleep("nap", 5), return_exceptions=True)
+
+    job.start(handler, for_s=1)
+    kit.restart()
+    assert job.advance(60).finished_at == at(ended_s)
+    assert len(job.tries) == tries
+
+
+def test_gather_raises_a_final_error_before_an_earlier_one(job):
+    async def handler(run):
+        first = run.step("quote", job.answers("quote", OSError()))
+        await run.gather(first, run.effect("card", job.pays("card", Declined(final=True))))
+
+    assert job.start(handler).state == "FAILED"
+    assert job.tries == ["quote", "card"]
+
+
+def test_a_timeout_between_calls_that_does_not_come_again_holds_the_run(job):
+    passes = []
+
+    async def handler(run):
+        passes.append(run.token)
+        try:
+            await asyncio.wait_for(forever() if len(passes) == 1 else asyncio.sleep(0), 0.05)
+            await run.effect("card", job.pays("card"))
+        except TimeoutError:
+            await run.effect("invoice", job.pays("invoice"))
+        await run.sleep("nap", 1)
+
+    assert "a timeout outside any durable call" in job.start(handler).error
+    assert job.paid == ["invoice"]

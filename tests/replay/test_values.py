@@ -8,7 +8,7 @@ import threading
 from collections.abc import Awaitable
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 from uuid import UUID
 
@@ -21,6 +21,10 @@ from worker_sdk import Conflict, InvalidRequest, Worker
 class Receipt(pydantic.BaseModel):
     total: Decimal = pydantic.Field(alias="Total")
     at: datetime
+
+
+class Login(pydantic.BaseModel):
+    key: pydantic.SecretStr
 
 
 @dataclasses.dataclass
@@ -133,9 +137,10 @@ def test_a_payload_that_does_not_fit_fails_the_run_at_once(kit, job):
         (Ticket(UUID(int=1), 1, threading.Lock()), Ticket, "in the field 'extra'"),
         ({"score": float("nan")}, None, "in the field 'score'"),
         ({"Total": "much", "at": NOON}, Receipt, "the field 'Total'"),
+        (Login(key="hunter2"), Login, "the field 'key' is a secret"),
         ("x" * 2**21, None, "the limit is 2 MiB"),
     ],
-    ids=["nested", "typed", "not a number", "misfit", "too large"],
+    ids=["nested", "typed", "not a number", "misfit", "secret", "too large"],
 )
 def test_a_step_result_that_cannot_be_stored_fails_the_run_at_once_even_if_caught(job, result, returns, words):
     async def handler(run):
@@ -226,3 +231,44 @@ with Kit() as kit:
     lines = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.splitlines()
     assert lines[0] == "SUCCEEDED False"
     assert lines[1].endswith("install Clockfence with its `pydantic` extra")
+
+
+def decorated(fn, *supplied, convert=lambda result: result):
+    @wraps(fn)
+    def wrapper(*args):
+        return convert(fn(*args, *supplied))
+
+    return wrapper
+
+
+@pytest.mark.parametrize(("supplied", "result"), [((), 1990), ([Ticket(UUID(int=1), 5)], 5)])
+def test_behind_a_decorator_the_second_parameter_gets_the_payload_unless_it_is_supplied(job, supplied, result):
+    def handler(run, ticket: Ticket):
+        return ticket.cents
+
+    assert job.start(decorated(handler, *supplied), TICKET).result == result
+
+
+def test_a_decorator_that_turns_a_result_into_json_overrides_the_annotation(job):
+    passes = []
+
+    def make(*permit) -> Ticket:
+        return Ticket(None, 1)
+
+    def handler(run):
+        passes.append(
+            [call(call.__name__, decorated(make, convert=dataclasses.asdict)) for call in (run.step, run.effect)]
+        )
+        run.sleep("nap", 1)
+
+    job.start(handler)
+    assert passes == [[{"id": None, "cents": 1, "extra": None}] * 2] * 2
+
+
+def test_an_event_that_does_not_fit_holds_the_run_until_another_is_sent(kit, job):
+    job.start(lambda run: run.wait_for_event("paid", returns=Receipt).total)
+    kit.client.send_event("job", "paid", {"Total": "much"})
+    assert "the field 'Total'" in job.advance(0).error
+    kit.client.retry_run("job", from_step="paid")
+    assert kit.client.send_event("job", "paid", RECEIPT)
+    assert job.advance(0).result == "19.90"

@@ -76,10 +76,9 @@ class Branches:
             yield task
             task = self._parents.get(task)
 
-    def timeouts_around(self, task: Task) -> list[Timer]:
-        """Those that may cancel it, innermost first."""
-        living = (ancestor for ancestor in self.lineage(task) if not ancestor.done())
-        return [timer for ancestor in living for timer in frames.timers(ancestor) if timer.cancels]
+    def timers_around(self, task: Task) -> list[Timer]:
+        """Innermost first."""
+        return [timer for ancestor in self.lineage(task) if not ancestor.done() for timer in frames.timers(ancestor)]
 
     # Whether the handler has finished reacting.
 
@@ -124,7 +123,7 @@ class Branches:
             if (task := unvisited.pop()) in visited or task.done():
                 continue
             visited.add(task)
-            if timers := [timer for timer in frames.timers(task) if not timer.has_expired]:
+            if timers := [timer for timer in frames.timers(task) if not timer.has_expired()]:
                 survey.timers += timers
                 _note(survey, task, Activity.TIMED)
             if task in calling and frames.waiter(task) is not None:
@@ -146,7 +145,12 @@ class Branches:
         """A lock that no branch holds is for another run to release."""
         tasks = (task for task in survey.locked if isinstance(task, asyncio.Task))
         wanted = {id(lock) for lock in map(frames.wanted_lock, tasks) if lock is not None}
-        held = (manager for task in self._live for manager in frames.context_managers(task))
+        held = (
+            manager
+            for task in self._live
+            for manager in frames.context_managers(task)
+            if manager is not frames.wanted_lock(task)  # A block that is being entered shows among them too.
+        )
         return bool(wanted) and bool(wanted - set(map(id, held)))
 
 

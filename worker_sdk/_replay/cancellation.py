@@ -1,10 +1,12 @@
 """What it means when a handler cancels a call, by a timeout or by hand."""
 
 import asyncio
+from collections.abc import Callable
 
 from worker_sdk._attempt import Attempt
 from worker_sdk._replay.branches import Branches
 from worker_sdk._replay.conductor import Conductor
+from worker_sdk._replay.frames import Timer
 from worker_sdk._replay.turns import Call, Stage
 from worker_sdk._replay.unpinned import Failure
 from worker_sdk.errors import InDoubt, InvalidRequest
@@ -23,8 +25,11 @@ class Cancellations:
             return False
         if call.stage is Stage.OVER:
             return True
-        is_known = call.stage is Stage.ANSWERED and (call.is_recorded_as_completed or call.may_have_acted)
-        return is_known and bool(await self._expired_timeout(call))
+        if call.stage is not Stage.ANSWERED or not (call.is_recorded_as_completed or call.may_have_acted):
+            return False
+        around: list[Timer] = []
+        await self._while_suspended(lambda: around.extend(self._timers_around(call)))
+        return any(timer.cancels and timer.has_expired() for timer in around)
 
     async def note(self, call: Call) -> None:
         if self._attempt.is_over or call.stage is Stage.OVER or call.is_patch:
@@ -48,22 +53,28 @@ class Cancellations:
     async def _note_failure(self, call: Call) -> None:
         cause = self._conductor.reacting_to
         failure = self._conductor.fail(call, None)
-        failure.timeout_rank = await self._expired_timeout(call)
-        if failure.timeout_rank:
-            self._conductor.reacting_to = failure
-        elif isinstance(cause, Failure):
-            failure.cause = cause
 
-    async def _expired_timeout(self, call: Call) -> int:
-        """Its rank, or zero. A task's `with` blocks can be seen only while it is suspended."""
-        task = self._conductor.callers[call].task
-        rank: asyncio.Future[int] = task.get_loop().create_future()
+        def find_cause() -> None:
+            noted = self._conductor.callers.noted_timers(call) if cause is None else []
+            failure.timeout_rank = _expired_rank(noted) or _expired_rank(self._timers_around(call))
+            if failure.timeout_rank:
+                self._conductor.reacting_to = failure
+            elif isinstance(cause, Failure):
+                failure.cause = cause
+            self._conductor.defer_timeouts(call)
 
-        def look() -> None:
-            timeouts = enumerate(self._branches.timeouts_around(task), 1)
-            if not rank.done():
-                rank.set_result(next((number for number, timeout in timeouts if timeout.has_expired), 0))
+        await self._while_suspended(find_cause)
 
-        task.get_loop().call_soon(look)
+    def _timers_around(self, call: Call) -> list[Timer]:
+        return self._branches.timers_around(self._conductor.callers[call].task)
+
+    async def _while_suspended(self, look: Callable[[], None]) -> None:
+        """A task's `with` blocks show only while it is suspended. `look` runs even if it is cancelled again."""
+        asyncio.get_running_loop().call_soon(look)
         self._conductor.stir()
-        return await rank
+        await asyncio.sleep(0)
+
+
+def _expired_rank(timers: list[Timer]) -> int:
+    """Of the timeouts around a call that have run out, the outermost decides what happens. Zero if none has."""
+    return max((rank for rank, timer in enumerate(timers, 1) if timer.has_expired()), default=0)

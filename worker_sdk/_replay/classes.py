@@ -1,5 +1,6 @@
 """Finds the class that a record names, among those that the process already has. Nothing is ever imported."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -22,7 +23,11 @@ def matching(root: type[T], module: str, name: str, handler_module: str) -> list
         return [cls for cls in _subclasses(root) if cls.__name__ == name and issubclass(cls, NotPerformed)]
     namesakes = [cls for cls in _subclasses(root) if cls.__qualname__ == name]
     in_place = [cls for cls in namesakes if cls.__module__ == (module or handler_module)]
-    return in_place or [cls for cls in namesakes if _could_have_moved(module, cls.__module__, handler_module)]
+    # `dataclass(slots=True)` and a reload both leave an earlier class of the same name behind.
+    current = [cls for cls in in_place if getattr(sys.modules.get(cls.__module__), "__dict__", {}).get(name) is cls]
+    return (
+        current or in_place or [cls for cls in namesakes if _could_have_moved(module, cls.__module__, handler_module)]
+    )
 
 
 def find_error(names: list[list[str]], handler_module: str) -> type[BaseException]:

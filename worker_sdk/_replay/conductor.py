@@ -14,6 +14,7 @@ from worker_sdk._replay.history import History
 from worker_sdk._replay.pacer import Pacer
 from worker_sdk._replay.recorder import Recorder
 from worker_sdk._replay.stalls import Outlook, Stalls
+from worker_sdk._replay.stopwatches import Stopwatches
 from worker_sdk._replay.turns import Call, Stage, Turns
 from worker_sdk._replay.unpinned import Failure, Unpinned
 from worker_sdk.errors import ClockfenceError
@@ -36,7 +37,8 @@ class Conductor:
         self._history = history
         self._loop = asyncio.get_running_loop()
         self._pacer = Pacer(self._about_to_run, branches.stop_waiting_for, self._decide_or_halt)
-        self._stalls = Stalls(self.turns, self.callers, branches)
+        self.stopwatches = Stopwatches()
+        self._stalls = Stalls(self.turns, self.callers, branches, self.stopwatches)
         self._told_task: Task | None = None
         self._told_thread: int | None = None
         branches.on_change = self.stir
@@ -75,11 +77,14 @@ class Conductor:
         self.turns.complete(call, has_failed=True)
         return self.unpinned.add(call, self._elapsed_s(), error)
 
+    def defer_timeouts(self, call: Call) -> None:
+        self.stopwatches.defer(self._branches.timers_around(self.callers[call].task))
+        self._pacer.stir()
+
     def stir(self) -> None:
-        if not self.callers:
-            return
         if not self._attempt.is_over:
-            self._pacer.stir()
+            if self.callers or self.stopwatches.has_deferred:
+                self._pacer.stir()
             return
         self._pacer.rest()
         for call in self.callers:
@@ -117,13 +122,18 @@ class Conductor:
             self._attempt.halt(failure)
 
     def _decide(self) -> None:
+        self.stopwatches.resume_deferred()
+        self.unpinned.note_stillness()
         if self._attempt.is_over or not self.callers:
             return
         if self._is_thread_reacting():
             self._pacer.poll()
             return
         self.reacting_to = None
-        if calls := self.turns.next():
+        calls = self.turns.next()
+        if not calls or calls[0].stage is Stage.QUEUED:
+            self.callers.note_timers(self._branches.timers_around)
+        if calls:
             self._take(calls)
         elif not self.turns.at(Stage.WORKING):
             self._decide_while_idle(self._branches.survey(self.callers.by_task))
@@ -156,6 +166,8 @@ class Conductor:
         elif calls[0].was_cancelled:
             self._time_out(calls[0])
         else:
+            if not is_alone:
+                self.defer_timeouts(calls[0])
             self._tell(calls[0])
 
     def _begin(self, calls: list[Call], is_alone: bool) -> None:
@@ -203,7 +215,7 @@ class Conductor:
         assert call.record is not None
         self.turns.move(call, Stage.CLOSED)
         rank = call.record.pinned.timeout_rank
-        for timeout in self._branches.timeouts_around(self.callers[call].task)[rank - 1 : rank]:
+        for timeout in self._branches.timers_around(self.callers[call].task)[rank - 1 : rank]:
             timeout.expire()
         self._pacer.poll()
 

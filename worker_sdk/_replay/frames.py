@@ -15,6 +15,8 @@ from functools import partial
 from types import AsyncGeneratorType, CoroutineType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+_RUNG = object()
+_CLOCK_RESOLUTION_S = 0.001
 _SEARCH_DEPTH = 6
 _SEARCH_WIDTH = 2000
 _NOT_SEARCHED = (type, ModuleType, asyncio.AbstractEventLoop, asyncio.Future)
@@ -40,7 +42,7 @@ class Timer(NamedTuple):
     identity: object
     task: "Task"
     when: float
-    has_expired: bool
+    has_expired: Callable[[], bool]  # It can still be asked after the handler has left the timeout.
     cancels: bool  # The timeout of `asyncio.wait` only wakes its caller.
     handle: asyncio.Handle | None
     expire: Callable[[], object]
@@ -100,9 +102,14 @@ def is_leaving_a_block(task: Task) -> bool:
 
 
 def count_watchers(task: Task) -> int:
-    """How many callbacks, other than the SDK's own, will hear of its end. Each task that awaits it has one."""
-    callbacks = (callback for callback, _ in task._callbacks or ())
-    return sum(not (getattr(callback, "__module__", None) or "").startswith("worker_sdk.") for callback in callbacks)
+    """How many callbacks will hear of its end. Each task that awaits it has one."""
+    return sum(not _only_keeps_count(callback) for callback, _ in task._callbacks or ())
+
+
+def _only_keeps_count(callback: object) -> bool:
+    """Such as the SDK's own, or the usual `background_tasks.discard`."""
+    is_own = (getattr(callback, "__module__", None) or "").startswith("worker_sdk.")
+    return is_own or isinstance(getattr(callback, "__self__", None), set | dict | list)
 
 
 def has_died(task: Task) -> bool:
@@ -142,18 +149,20 @@ def _timers(coroutine: object, task: Task) -> Iterator[Timer]:
         for manager in _context_managers(suspended):
             if isinstance(manager, asyncio.Timeout) and (when := manager.when()) is not None:
                 handle = manager._timeout_handler  # type: ignore[attr-defined]
-                yield Timer(manager, task, when, manager.expired(), True, handle, partial(_expire, manager, when, loop))
+                yield Timer(manager, task, when, manager.expired, True, handle, partial(_expire, manager, when, loop))
             elif type(manager).__name__ == "CancelScope" and manager.deadline != math.inf:  # From AnyIO.
                 expire = partial(setattr, manager, "deadline", loop.time())
                 handle = getattr(manager, "_timeout_handle", None)
-                yield Timer(manager, task, manager.deadline, manager.cancel_called, True, handle, expire)
+                yield Timer(
+                    manager, task, manager.deadline, partial(getattr, manager, "cancel_called"), True, handle, expire
+                )
             elif isinstance(manager, contextlib._GeneratorContextManagerBase):
                 yield from _timers(manager.gen, task)
         for held in gc.get_referents(suspended):
             yield from _timer_of_as_completed(held, task)
         if _place(frame)[0] == "asyncio.tasks" and (handle := frame.f_locals.get("timeout_handle")):
             alarm = frame.f_locals["waiter"]
-            has_expired = alarm.done() and not alarm.cancelled()
+            has_expired = partial(_has_rung, alarm, handle.when())
             cancels = frame.f_code.co_name == "wait_for"
             yield Timer(handle, task, handle.when(), has_expired, cancels, handle, partial(_ring, alarm))
 
@@ -168,7 +177,7 @@ def _timer_of_as_completed(held: Any, task: Task) -> Iterator[Timer]:
     else:
         return
     if handle is not None and expire is not None:
-        yield Timer(handle, task, handle.when(), not pending, False, handle, expire)
+        yield Timer(handle, task, handle.when(), lambda: not pending, False, handle, expire)
 
 
 def _expire(timeout: asyncio.Timeout, when: float, loop: asyncio.AbstractEventLoop) -> None:
@@ -178,9 +187,16 @@ def _expire(timeout: asyncio.Timeout, when: float, loop: asyncio.AbstractEventLo
             timeout.reschedule(loop.time())
 
 
-def _ring(alarm: asyncio.Future[None]) -> None:
+def _ring(alarm: asyncio.Future[Any]) -> None:
     if not alarm.done():
-        alarm.set_result(None)
+        alarm.set_result(_RUNG)
+
+
+def _has_rung(alarm: asyncio.Future[Any], when: float) -> bool:
+    """The same future wakes the waiter when its tasks end."""
+    if not alarm.done() or alarm.cancelled():
+        return False
+    return alarm.result() is _RUNG or when <= alarm.get_loop().time() + _CLOCK_RESOLUTION_S
 
 
 def _context_managers(suspended: object) -> Iterator[Any]:

@@ -124,7 +124,9 @@ class Replayer:
         except Exception as problem:
             self.hold(holds.for_lost_failure(call.name, failures.describe(problem)))
         # `add_note` would go through the class's own attribute hooks.
-        vars(error)["__notes__"] = [f"This is a replay of the failure of {call.name!r}:\n{record.traceback}"]
+        notes = vars(error).setdefault("__notes__", [])
+        if type(notes) is list:
+            notes.append(f"This is a replay of the failure of {call.name!r}:\n{record.traceback}")
         self._pinned_errors.append((call.name, error))
         raise error
 
@@ -219,6 +221,7 @@ class Replayer:
         self.conductor.ask_again(list(self._turns.at(Stage.WAITING)))
 
     def annotate(self, finish: Finish, error: BaseException | None) -> None:
+        self.conductor.stopwatches.close()
         if not self._turns.is_replaying or finish.ending == Finish.ENDING_SUCCEEDED:
             finish.skipped.extend([step.name for step in self.history.skipped_effects()][: holds.NAMES_SHOWN])
         if finish.ending not in (Finish.ENDING_FAILED, Finish.ENDING_SUSPENDED):

@@ -36,12 +36,12 @@ class _Guard(NamedTuple):
 
 
 class Stalls:
-    def __init__(self, turns: Turns, callers: Callers, branches: Branches) -> None:
+    def __init__(self, turns: Turns, callers: Callers, branches: Branches, stopwatches: Stopwatches) -> None:
         self._turns = turns
         self._callers = callers
         self._branches = branches
         self._loop = asyncio.get_running_loop()
-        self._stopwatches = Stopwatches()
+        self._stopwatches = stopwatches
         self._moved_at = self._loop.time()
         self._exhausted: set[Activity] = set()
         self._ignored: set[Task] = set()
@@ -52,7 +52,7 @@ class Stalls:
 
     def note_movement(self) -> None:
         self._moved_at = self._loop.time()
-        self._stopwatches.resume()
+        self._stopwatches.resume_paused()
 
     def waits_for_bystanders(self, survey: Survey) -> bool:
         """One may reach the run in a way that cannot be seen, so each gets a moment in which to do that."""

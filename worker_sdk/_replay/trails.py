@@ -39,6 +39,13 @@ class Trail:
             task = link.parent
         return task
 
+    def stop_listening(self) -> bool:
+        """Once every task that the failure passed through has ended, a later signal is about something else."""
+        if self.receiver() is not None:
+            return False
+        self._listeners = []
+        return True
+
     def _signalled(self) -> Task | None:
         """A branch may pass word of a failure through a queue or an event, on its way out."""
         return next((task for task, waiter in self._listeners if frames.waiter(task) is not waiter), None)

@@ -50,6 +50,7 @@ class Failure:
 class Unpinned:
     def __init__(self, callers: Callers, branches: Branches, recorder: Recorder, handler_module: str) -> None:
         self.failures: list[Failure] = []
+        self._listening: list[Trail] = []
         self._callers = callers
         self._branches = branches
         self._recorder = recorder
@@ -62,13 +63,18 @@ class Unpinned:
         if error is not None:
             failure.error_json = failures.encode(error, self._handler_module)  # The handler may change the error.
         self.failures.append(failure)
+        self._listening.append(failure.trail)
         return failure
+
+    def note_stillness(self) -> None:
+        self._listening = [trail for trail in self._listening if not trail.stop_listening()]
 
     def pin(self) -> None:
         """Pin those that the handler has gone on from, and that its next call may therefore depend on."""
         if received := self._received():
             self._recorder.pin([Pin(failure.call, failure.request()) for failure in received])
             self.failures = [failure for failure in self.failures if failure not in received]
+            self._listening = [failure.trail for failure in self.failures]
         for failure in received:
             failure.is_pinned = True
 

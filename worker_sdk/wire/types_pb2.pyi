@@ -403,7 +403,7 @@ class Completion(_message.Message):
     def __init__(self, call: _Optional[int] = ..., position: _Optional[int] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("name", "kind", "state", "sequence", "result_json", "error", "traceback", "started_at_us", "ended_at_us", "duration_us", "position", "completions", "elapsed_us", "pinned", "idempotency_key", "input_json", "input_digest", "intents", "repeat_until_us", "reconcile", "assume_done", "settled_by", "note", "contradicted", "refused_at", "final", "version", "lost", "follows_timeout", "excuses_skips", "wait_us", "wake_at_us", "select")
+    __slots__ = ("name", "kind", "state", "sequence", "result_json", "error", "traceback", "untyped", "started_at_us", "ended_at_us", "duration_us", "position", "completions", "elapsed_us", "pinned", "idempotency_key", "input_json", "input_digest", "intents", "repeat_until_us", "reconcile", "assume_done", "settled_by", "note", "contradicted", "refused_at", "final", "version", "lost", "follows_timeout", "excuses_skips", "wait_us", "wake_at_us", "select")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -411,6 +411,7 @@ class Step(_message.Message):
     RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    UNTYPED_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_US_FIELD_NUMBER: _ClassVar[int]
     ENDED_AT_US_FIELD_NUMBER: _ClassVar[int]
     DURATION_US_FIELD_NUMBER: _ClassVar[int]
@@ -444,6 +445,7 @@ class Step(_message.Message):
     result_json: str
     error: str
     traceback: str
+    untyped: bool
     started_at_us: int
     ended_at_us: int
     duration_us: int
@@ -470,4 +472,4 @@ class Step(_message.Message):
     wait_us: int
     wake_at_us: int
     select: str
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., started_at_us: _Optional[int] = ..., ended_at_us: _Optional[int] = ..., duration_us: _Optional[int] = ..., position: _Optional[int] = ..., completions: _Optional[_Iterable[_Union[Completion, _Mapping]]] = ..., elapsed_us: _Optional[int] = ..., pinned: _Optional[_Union[Failure, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., refused_at: _Optional[int] = ..., final: bool = ..., version: _Optional[str] = ..., lost: bool = ..., follows_timeout: bool = ..., excuses_skips: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., select: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., untyped: bool = ..., started_at_us: _Optional[int] = ..., ended_at_us: _Optional[int] = ..., duration_us: _Optional[int] = ..., position: _Optional[int] = ..., completions: _Optional[_Iterable[_Union[Completion, _Mapping]]] = ..., elapsed_us: _Optional[int] = ..., pinned: _Optional[_Union[Failure, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., refused_at: _Optional[int] = ..., final: bool = ..., version: _Optional[str] = ..., lost: bool = ..., follows_timeout: bool = ..., excuses_skips: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., select: _Optional[str] = ...) -> None: ...

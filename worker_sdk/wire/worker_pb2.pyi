@@ -200,7 +200,7 @@ class Permit(_message.Message):
     def __init__(self, idempotency_key: _Optional[str] = ..., fresh_for_us: _Optional[int] = ..., reconcile: bool = ...) -> None: ...
 
 class ReportEffect(_message.Message):
-    __slots__ = ("name", "outcome", "result_json", "error", "reconciled", "begin_id", "refused", "final", "traceback", "duration_us")
+    __slots__ = ("name", "outcome", "result_json", "error", "reconciled", "begin_id", "refused", "final", "traceback", "duration_us", "untyped")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -211,6 +211,7 @@ class ReportEffect(_message.Message):
     FINAL_FIELD_NUMBER: _ClassVar[int]
     TRACEBACK_FIELD_NUMBER: _ClassVar[int]
     DURATION_US_FIELD_NUMBER: _ClassVar[int]
+    UNTYPED_FIELD_NUMBER: _ClassVar[int]
     name: str
     outcome: _types_pb2.Outcome
     result_json: str
@@ -221,17 +222,20 @@ class ReportEffect(_message.Message):
     final: bool
     traceback: str
     duration_us: int
-    def __init__(self, name: _Optional[str] = ..., outcome: _Optional[_Union[_types_pb2.Outcome, str]] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., reconciled: bool = ..., begin_id: _Optional[int] = ..., refused: bool = ..., final: bool = ..., traceback: _Optional[str] = ..., duration_us: _Optional[int] = ...) -> None: ...
+    untyped: bool
+    def __init__(self, name: _Optional[str] = ..., outcome: _Optional[_Union[_types_pb2.Outcome, str]] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., reconciled: bool = ..., begin_id: _Optional[int] = ..., refused: bool = ..., final: bool = ..., traceback: _Optional[str] = ..., duration_us: _Optional[int] = ..., untyped: bool = ...) -> None: ...
 
 class RecordStep(_message.Message):
-    __slots__ = ("name", "result_json", "duration_us")
+    __slots__ = ("name", "result_json", "duration_us", "untyped")
     NAME_FIELD_NUMBER: _ClassVar[int]
     RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
     DURATION_US_FIELD_NUMBER: _ClassVar[int]
+    UNTYPED_FIELD_NUMBER: _ClassVar[int]
     name: str
     result_json: str
     duration_us: int
-    def __init__(self, name: _Optional[str] = ..., result_json: _Optional[str] = ..., duration_us: _Optional[int] = ...) -> None: ...
+    untyped: bool
+    def __init__(self, name: _Optional[str] = ..., result_json: _Optional[str] = ..., duration_us: _Optional[int] = ..., untyped: bool = ...) -> None: ...
 
 class PinFailure(_message.Message):
     __slots__ = ("name", "kind", "failure", "error", "traceback", "duration_us")

@@ -192,6 +192,23 @@ class Branch:
         else:
             await self.node(node.fallback)
 
+    async def _budget(self, node):
+        branches = [self._fork() for _ in node.block]
+        in_time = True
+        try:
+            if node.concurrently:
+                await asyncio.wait_for(asyncio.gather(*map(Branch.node, branches, node.block)), node.seconds)
+            else:
+                async with asyncio.timeout(node.seconds):
+                    await branches[0].block(node.block)
+        except TimeoutError:
+            in_time = False
+        self._learn(self._name(node), in_time)
+        if in_time:
+            self._join(*branches)
+        else:
+            await self.node(node.fallback)
+
     async def _fanout(self, node):
         branches = [self._fork() for _ in node.blocks]
         semaphore = asyncio.Semaphore(1 if node.one_at_a_time else len(branches))

@@ -66,6 +66,17 @@ class Timeout:
 
 
 @dataclass(frozen=True)
+class Budget:
+    """One timeout around several calls, which may have timeouts of their own."""
+
+    name: str
+    concurrently: bool
+    seconds: float
+    block: list
+    fallback: Effect
+
+
+@dataclass(frozen=True)
 class FanOut:
     name: str
     style: str
@@ -111,6 +122,7 @@ class Unstorable:
 FAN_OUT_STYLES = ("gather", "gather, then raise", "task group", "as completed", "run.gather")
 RACE_STYLES = ("wait, then cancel", "wait, then finish", "select")
 TIMEOUT_STYLES = ("wait_for", "timeout", "wait", "shield", "queue")
+_TIMEOUTS_S = (0.004, 0.15, 0.6)
 
 
 class Generator:
@@ -130,7 +142,7 @@ class Generator:
         if depth:
             makers += [self._timeout, self._race, self._agent, self._approval, self._unstorable, self._fallback]
             makers += [lambda make=make: make(depth - 1) for make in (self._choice, self._loop, self._try)]
-            makers += [lambda: self._fan_out(depth - 1)] * 3 + [self._race, self._timeout]
+            makers += [lambda: self._fan_out(depth - 1)] * 3 + [self._race, self._timeout, self._budget]
         return [self._random.choice(makers)() for _ in range(self._random.randint(1, 2))]
 
     def _step(self, often_fails=False):
@@ -163,7 +175,12 @@ class Generator:
     def _timeout(self):
         call = self._random.choice((self._step, self._effect, self._effect, self._sleep, self._wait))()
         style = self._random.choice(TIMEOUT_STYLES)
-        return Timeout(self._name("timeout"), style, self._random.choice((0.004, 0.15, 0.6)), call, self._effect())
+        return Timeout(self._name("timeout"), style, self._random.choice(_TIMEOUTS_S), call, self._effect())
+
+    def _budget(self):
+        random = self._random
+        block = [random.choice((self._step, self._effect, self._sleep, self._timeout))() for _ in range(2)]
+        return Budget(self._name("budget"), random.random() < 0.5, random.choice(_TIMEOUTS_S), block, self._effect())
 
     def _fan_out(self, depth):
         blocks = [self._block(depth) for _ in range(self._random.randint(2, 3))]
