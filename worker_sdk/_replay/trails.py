@@ -26,7 +26,7 @@ class Trail:
         self.task = task
         self._links = [_link(child, parent) for child, parent in pairwise(lineage)]
         others = (other for other in branches.few_tasks() if other not in lineage)
-        self._listeners = [(other, frames.waiter(other)) for other in others if _is_listening(other)]
+        self._listeners = [(one, signal) for one in others if _is_listening(one) and (signal := frames.waiter(one))]
 
     def receiver(self) -> Task | None:
         """The task that has got the failure. None while it lies in a dead task, at which nobody has looked."""
@@ -48,7 +48,7 @@ class Trail:
 
     def _signalled(self) -> Task | None:
         """A branch may pass word of a failure through a queue or an event, on its way out."""
-        return next((task for task, waiter in self._listeners if frames.waiter(task) is not waiter), None)
+        return next((task for task, signal in self._listeners if signal.done() and not signal.cancelled()), None)
 
 
 def _link(child: Task, parent: Task) -> _Link:

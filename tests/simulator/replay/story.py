@@ -98,12 +98,21 @@ class ReplayStory(Story):
             async with asyncio.timeout(_RECOVERY_S):
                 while not self.witness.is_over(_RUN_ID):
                     await asyncio.sleep(0.25)
-                    if self.witness.runs[_RUN_ID].state == types.RUN_STATE_IN_DOUBT:
+                    if self._needs_an_operator(self.witness.runs[_RUN_ID]):
                         with contextlib.suppress(Conflict, NotFound):
                             await self._settle()
         run = self.witness.runs[_RUN_ID]
         state = types.RunState.Name(run.state)
         self.universe.demand(run.state == types.RUN_STATE_SUCCEEDED, "P8", "the run is left %s: %s", state, run.error)
+
+    @property
+    def _has_a_lock(self):
+        return "one_at_a_time=True" in repr(self.program)
+
+    def _needs_an_operator(self, run):
+        """A doubt behind a lock comes to an operator once the attempts are used up, and this run has many."""
+        is_out_of_reach = run.state == types.RUN_STATE_READY and "and the handler went on to" in run.error
+        return run.state == types.RUN_STATE_IN_DOUBT or (is_out_of_reach and self._has_a_lock)
 
     async def _settle(self):
         """Do what the run's explanation asks of an operator."""
@@ -121,8 +130,7 @@ class ReplayStory(Story):
         self.universe.demand(self.revision != FIRST, "P8", "the run is held, though its code never changed")
         if f"to {MENDED}," in run.error:
             # Every rename is declared. So a branch with a lock asks for a new effect, and the replay needs that lock.
-            has_lock = "one_at_a_time=True" in repr(self.program)
-            self.universe.demand(has_lock, "P8", "the run is held, though every rename is declared")
+            self.universe.demand(self._has_a_lock, "P8", "the run is held, though every rename is declared")
             self.faults["holds_behind_a_lock"] += 1
             await self._operator.resolve(_RUN_ID, run.held_at, performed=False)
             return
