@@ -195,12 +195,12 @@ class Attempt:
             raise codes.decode_error(reply.error)
         return reply, sent_at
 
-    async def shielded(self, effect: Coroutine[Any, Any, T]) -> T:
+    def shielded(self, effect: Coroutine[Any, Any, T]) -> Awaitable[T]:
         """Run an effect to its report, whatever becomes of the handler."""
         task = asyncio.create_task(effect)
         self._effects.add(task)
         task.add_done_callback(self._effect_done)
-        return await asyncio.shield(task)
+        return asyncio.shield(task)
 
     def _effect_done(self, task: asyncio.Task[Any]) -> None:
         self._effects.discard(task)

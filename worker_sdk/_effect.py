@@ -17,7 +17,7 @@ from worker_sdk._replay.replayer import Replayer
 from worker_sdk._replay.turns import Call
 from worker_sdk._threads import invoke
 from worker_sdk._typed import Codec
-from worker_sdk.context import scope
+from worker_sdk.context import Scope, scope
 from worker_sdk.errors import (
     ClockfenceError,
     ClockUncertain,
@@ -81,16 +81,13 @@ class Effect:
         self._abandoned = False
         self._starting = threading.Lock()  # The function may start on a thread while the loop abandons it.
 
+    def abandon(self) -> None:
+        """The handler has stopped waiting. If the function has not started by now, it never will."""
+        with self._starting:
+            self._abandoned = True
+
     async def perform(self) -> types.Step:
         """Returns what a replay will find in the effect's record."""
-        try:
-            return await self._attempt.shielded(self._perform())
-        except asyncio.CancelledError:
-            with self._starting:
-                self._abandoned = True
-            raise
-
-    async def _perform(self) -> types.Step:
         try:
             return await self._settle_and_act()
         except (ClockfenceError, NotPerformed) as error:
@@ -148,7 +145,7 @@ class Effect:
             delivery.authority_version,
         )
         if (here := scope.get()) is not None:
-            scope.set(here._replace(permit=permit))
+            scope.set(Scope(here.run, None, here.call, permit))
         return permit
 
     def _last_check(self, fresh_until: Mono) -> None:

@@ -1,7 +1,6 @@
 """What an `async def` handler is given."""
 
 import asyncio
-import contextlib
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
@@ -16,7 +15,7 @@ from worker_sdk._effect import Effect, Functions, Held, Permit
 from worker_sdk._facts import Facts
 from worker_sdk._handler import Handler
 from worker_sdk._replay.branches import Branches
-from worker_sdk._replay.history import PATCH_PREFIX, History, was_performed
+from worker_sdk._replay.history import NO_HISTORY, PATCH_PREFIX, History, was_performed
 from worker_sdk._replay.replayer import Replayer
 from worker_sdk._replay.turns import Call
 from worker_sdk._step import try_step
@@ -80,7 +79,9 @@ class Run(Facts):
 
     @cached_property
     def _replayer(self) -> Replayer:
-        return Replayer(self._attempt, self._handler, self._branches, History(self._steps))
+        return Replayer(
+            self._attempt, self._handler, self._branches, History(self._steps) if self._steps else NO_HISTORY
+        )
 
     # Effects.
 
@@ -147,9 +148,14 @@ class Run(Facts):
         attempt = self._attempt
         with self._inside(call):
             while True:
-                with contextlib.suppress(Held):
-                    return await Effect(self._replayer, call, begin, functions).perform()
-                await attempt.until(lambda: attempt.link.clock_trusted or attempt.draining)
+                effect = Effect(self._replayer, call, begin, functions)
+                try:
+                    return await attempt.shielded(effect.perform())
+                except asyncio.CancelledError:
+                    effect.abandon()
+                    raise
+                except Held:
+                    await attempt.until(lambda: attempt.link.clock_trusted or attempt.draining)
                 if attempt.draining:
                     attempt.hand_back()
                     attempt.check()

@@ -42,7 +42,7 @@ class Branches:
         self.began_at = root.get_loop().time()
         self._live: dict[Task, None] = {root: None}
         self._parents: MutableMapping[Task, Task] = {}
-        self._restless: set[Task] = set()
+        self._restless: tuple[Task, ...] = ()
         _watch_task_creation(root.get_loop())
 
     def add(self, task: Task, parent: Task | None) -> None:
@@ -89,7 +89,7 @@ class Branches:
         return [task for task in awake if task not in self._restless]
 
     def stop_waiting_for(self, restless: list[Task]) -> None:
-        self._restless.update(restless)
+        self._restless += tuple(restless)
 
     # Whether it can go on.
 

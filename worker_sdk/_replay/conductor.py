@@ -1,6 +1,7 @@
 """Carries out what `Turns` decides: it lets calls begin and complete, and suspends the run when none can."""
 
 import asyncio
+from functools import cached_property
 
 from worker_sdk._attempt import Attempt, Stop
 from worker_sdk._finish import Finish
@@ -28,7 +29,6 @@ class Conductor:
         self.turns = Turns(history)
         self.callers = Callers()
         self.recorder = Recorder(attempt, history)
-        self.unpinned = Unpinned(self.callers, branches, self.recorder, handler.module)
         self.reacting_to: Call | Failure | None = None
         """What the handler was last told, until it is still again."""
         self._attempt = attempt
@@ -36,12 +36,39 @@ class Conductor:
         self._branches = branches
         self._history = history
         self._loop = asyncio.get_running_loop()
-        self._pacer = Pacer(self._about_to_run, branches.stop_waiting_for, self._decide_or_halt)
-        self.stopwatches = Stopwatches()
-        self._stalls = Stalls(self.turns, self.callers, branches, self.stopwatches)
+        self._is_paced = False
+        self.has_failures = False
         self._told_task: Task | None = None
         self._told_thread: int | None = None
         branches.on_change = self.stir
+
+    # Most handlers make one call at a time, and none fails. They need none of these four.
+
+    @cached_property
+    def unpinned(self) -> Unpinned:
+        self.has_failures = True
+        return Unpinned(self.callers, self._branches, self.recorder, self._handler.module)
+
+    @cached_property
+    def _pacer(self) -> Pacer:
+        self._is_paced = True
+        return Pacer(self._about_to_run, self._branches.stop_waiting_for, self._decide_or_halt)
+
+    @cached_property
+    def _stopwatches(self) -> Stopwatches:
+        return Stopwatches()
+
+    @cached_property
+    def _stalls(self) -> Stalls:
+        return Stalls(self.turns, self.callers, self._branches, self._stopwatches)
+
+    def _note_movement(self) -> None:
+        if self._is_paced:
+            self._stalls.note_movement()
+
+    def close(self) -> None:
+        if self._is_paced:
+            self._stopwatches.close()
 
     def _elapsed_s(self) -> float:
         """In the test kit the connection's clock is virtual, and the loop's is not."""
@@ -54,13 +81,13 @@ class Conductor:
         self._branches.add(task, None)
         call = self.turns.ask(kind, name)
         self.callers.add(call, task)
-        self._stalls.note_movement()
+        self._note_movement()
         return call
 
     def dismiss(self, call: Call) -> None:
         self.turns.move(call, Stage.OVER)
         self.callers.remove(call)
-        self._stalls.note_movement()
+        self._note_movement()
         self.stir()
 
     def offer(self, call: Call) -> None:
@@ -78,15 +105,16 @@ class Conductor:
         return self.unpinned.add(call, self._elapsed_s(), error)
 
     def defer_timeouts(self, call: Call) -> None:
-        self.stopwatches.defer(self._branches.timers_around(self.callers[call].task))
+        self._stopwatches.defer(self._branches.timers_around(self.callers[call].task))
         self._pacer.stir()
 
     def stir(self) -> None:
         if not self._attempt.is_over:
-            if self.callers or self.stopwatches.has_deferred:
+            if self.callers or (self._is_paced and self._stopwatches.has_deferred):
                 self._pacer.stir()
             return
-        self._pacer.rest()
+        if self._is_paced:
+            self._pacer.rest()
         for call in self.callers:
             self.callers[call].let_through()
 
@@ -122,7 +150,7 @@ class Conductor:
             self._attempt.halt(failure)
 
     def _decide(self) -> None:
-        self.stopwatches.resume_deferred()
+        self._stopwatches.resume_deferred()
         self.unpinned.note_stillness()
         if self._attempt.is_over or not self.callers:
             return
@@ -179,12 +207,14 @@ class Conductor:
         if not is_alone and self.unpinned.may_be_unwinding(now_s):
             self._pacer.poll()
             return
-        new_effects = (call for call in calls if call.kind == types.STEP_KIND_EFFECT and call.record is None)
-        if self._history.unasked and (effect := next(new_effects, None)) and self._holds(effect):
-            return
-        self.unpinned.pin()
+        if self._history.unasked:
+            new_effects = (call for call in calls if call.kind == types.STEP_KIND_EFFECT and call.record is None)
+            if (effect := next(new_effects, None)) and self._holds(effect):
+                return
+        if self.has_failures:
+            self.unpinned.pin()
         self.reacting_to = None
-        self._stalls.note_movement()
+        self._note_movement()
         for call in calls:
             self.turns.begin(call)
             self.recorder.began(call)

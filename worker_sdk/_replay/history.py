@@ -106,3 +106,7 @@ def _pin_unordered_refusals(steps: Sequence[types.Step]) -> None:
     for step in steps:
         if not step.position and 0 < step.refused_at < last_acted:
             step.pinned.error_json = failures.encode_refusal(step.error, step.final)
+
+
+NO_HISTORY = History()
+"""Shared by every run on its first pass. With no records, nothing that is done to it matters."""

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextvars
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -12,8 +12,12 @@ from worker_sdk._clock import Mono
 from worker_sdk._replay.history import History
 from worker_sdk._replay.turns import Call
 from worker_sdk.errors import ClockfenceError, LimitExceeded
-from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
+
+
+class _Completion(NamedTuple):
+    call: int
+    position: int
 
 
 class Pin(NamedTuple):
@@ -25,11 +29,14 @@ class Recorder:
     def __init__(self, attempt: Attempt, history: History) -> None:
         self._attempt = attempt
         self._history = history
-        self._unstored: deque[types.Completion] = deque()
-        self._carrying = asyncio.Lock()
+        self._unstored: list[_Completion] = []
         self._pinning: asyncio.Task[None] | None = None
         self._last_begun = 0
         self._is_catching_up = False
+
+    @cached_property
+    def _carrying(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     @property
     def is_pinning(self) -> bool:
@@ -47,9 +54,9 @@ class Recorder:
         self._is_catching_up = True
 
     def completed(self, call: Call) -> None:
-        self._unstored.append(types.Completion(call=call.position, position=call.completed_at))
+        self._unstored.append(_Completion(call.position, call.completed_at))
 
-    async def ask(self, request: work.Request, through: int) -> tuple[work.Reply, Mono]:
+    def ask(self, request: work.Request, through: int) -> Awaitable[tuple[work.Reply, Mono]]:
         """Send a request once each completion before the position `through` is stored, or is in the request.
 
         The authority may decide requests out of order, so only one at a time carries completions.
@@ -58,19 +65,24 @@ class Recorder:
         if self._is_catching_up and self._unstored:
             through = self._unstored[-1].position + 1
         self._is_catching_up = False
-        if self._unstored and self._unstored[0].position < through:
-            async with self._carrying:
-                if self._unstored and self._unstored[0].position < through:
-                    return await self._carry(request, max(through, self._last_begun))
+        return self._ask_in_turn(request, through) if self._lacks(through) else self._attempt.ask(request)
+
+    def _lacks(self, through: int) -> bool:
+        return bool(self._unstored) and self._unstored[0].position < through
+
+    async def _ask_in_turn(self, request: work.Request, through: int) -> tuple[work.Reply, Mono]:
+        async with self._carrying:
+            if self._lacks(through):
+                return await self._carry(request, max(through, self._last_begun))
         return await self._attempt.ask(request)
 
     async def _carry(self, request: work.Request, through: int) -> tuple[work.Reply, Mono]:
         """A completion after the latest call to begin is left out: it may yet lead to a doubt, and be taken back."""
         carried = list(takewhile(lambda completion: completion.position < through, self._unstored))
-        request.order.completions.extend(carried)
+        for completion in carried:
+            request.order.completions.add(call=completion.call, position=completion.position)
         answer = await self._attempt.ask(request)
-        for _ in carried:
-            self._unstored.popleft()
+        del self._unstored[: len(carried)]
         return answer
 
     def pin(self, pins: list[Pin]) -> None:

@@ -34,7 +34,7 @@ class Replayer:
         self.handler = handler
         self.history = history
         self.conductor = Conductor(attempt, handler, branches, history)
-        self._cancellations = Cancellations(attempt, self.conductor, branches, handler.version)
+        self._branches = branches
         self._turns = self.conductor.turns
         self._wakes = 0
         self._has_recorded_timeout = False
@@ -45,6 +45,10 @@ class Replayer:
     @property
     def is_caught_up(self) -> bool:
         return not self.history.unasked
+
+    @property
+    def _cancellations(self) -> Cancellations:
+        return Cancellations(self.attempt, self.conductor, self._branches, self.handler.version)
 
     # One call.
 
@@ -82,8 +86,9 @@ class Replayer:
                 await self._turn(call)
                 return self._replay(call, replay)
             await self._turn(call)
-            await self.conductor.recorder.pinned()
-            self._check()
+            if self.conductor.recorder.is_pinning:
+                await self.conductor.recorder.pinned()
+                self._check()
             return await self._work(call, work)
         except asyncio.CancelledError:
             self.note_timeout()
@@ -134,6 +139,7 @@ class Replayer:
         """Wait until the conductor lets the call begin or complete."""
         self._check()
         self.conductor.offer(call)
+        self.attempt.check_not_halted()
         while call.stage not in (Stage.WORKING, Stage.OVER):
             try:
                 await self.conductor.gate(call)
@@ -148,14 +154,14 @@ class Replayer:
 
     # What a call's work does.
 
-    async def record(self, call: Call, request: work.Request) -> tuple[work.Reply, Mono]:
+    def record(self, call: Call, request: work.Request) -> Awaitable[tuple[work.Reply, Mono]]:
         order = request.order
         order.position = call.position
         if call.record is not None and call.record.position == call.position:
             order.elapsed_us = call.record.elapsed_us
         elif call.stage is not Stage.OVER:
             order.elapsed_us = round((self.conductor.callers[call].began_s or 0) * 1e6)
-        return await self.conductor.recorder.ask(request, through=call.position)
+        return self.conductor.recorder.ask(request, through=call.position)
 
     async def wait(self, call: Call, wanted: work.BeginWait) -> types.Step:
         """Until the authority says that the wait is over. The run may be suspended meanwhile."""
@@ -207,7 +213,7 @@ class Replayer:
 
     async def finish(self) -> None:
         """The handler has returned, so it went on from every failure that it got."""
-        if not self.attempt.is_over:
+        if self.conductor.has_failures and not self.attempt.is_over:
             self.conductor.unpinned.pin()
             await self.conductor.recorder.pinned()
 
@@ -221,8 +227,8 @@ class Replayer:
         self.conductor.ask_again(list(self._turns.at(Stage.WAITING)))
 
     def annotate(self, finish: Finish, error: BaseException | None) -> None:
-        self.conductor.stopwatches.close()
-        if not self._turns.is_replaying or finish.ending == Finish.ENDING_SUCCEEDED:
+        self.conductor.close()
+        if self.history.unasked and (not self._turns.is_replaying or finish.ending == Finish.ENDING_SUCCEEDED):
             finish.skipped.extend([step.name for step in self.history.skipped_effects()][: holds.NAMES_SHOWN])
         if finish.ending not in (Finish.ENDING_FAILED, Finish.ENDING_SUSPENDED):
             return

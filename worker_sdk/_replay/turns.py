@@ -6,16 +6,16 @@ then does anything new begin. Calls complete one at a time, so that each has a p
 
 import heapq
 import itertools
-from collections import deque
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
+from enum import IntEnum, auto
 
 from worker_sdk._replay.history import PATCH_PREFIX, History, Moment, Slot, is_in_doubt, was_performed
 from worker_sdk.wire import types_pb2 as types
 
 
-class Stage(Enum):
+class Stage(IntEnum):
     QUEUED = auto()  # It is new work, which has not been allowed to begin.
     WORKING = auto()
     WAITING = auto()  # It is a sleep or a wait that the authority says is not over.
@@ -38,16 +38,13 @@ class _Precedence(IntEnum):
 class Call:
     kind: types.StepKind
     name: str
+    slot: Slot
     record: types.Step | None
     stage: Stage = Stage.QUEUED
     position: int = 0
     completed_at: int = 0
     is_recorded_as_completed: bool = False
     may_have_acted: bool = False
-
-    @property
-    def slot(self) -> Slot:
-        return Slot.of(self.kind, self.name)
 
     @property
     def is_wait(self) -> bool:
@@ -73,31 +70,31 @@ class Turns:
         self.history = history
         self.is_replaying = bool(history.unasked)
         self.calls: dict[Slot, Call] = {}
-        self._stages: dict[Stage, dict[Call, None]] = {}
-        self._moments = deque(history.moments)
+        self._stages: defaultdict[Stage, dict[Call, None]] = defaultdict(dict)
+        self._moments = history.moments[::-1]  # The next is last.
         self._answers: list[tuple[_Precedence, int, int, Call]] = []
         self._arrivals = itertools.count()
         self._last_position = history.last_position
 
     def at(self, stage: Stage) -> dict[Call, None]:
-        return self._stages.setdefault(stage, {})
+        return self._stages[stage]
 
     @property
     def is_holding_back(self) -> bool:
         return any(self.at(stage) for stage in (Stage.QUEUED, Stage.ANSWERED, Stage.CLOSED))
 
     def move(self, call: Call, stage: Stage) -> None:
-        self.at(call.stage).pop(call, None)
+        self._stages[call.stage].pop(call, None)
         call.stage = stage
         if stage is not Stage.OVER:
-            self.at(stage)[call] = None
+            self._stages[stage][call] = None
 
     # What happens to a call.
 
     def ask(self, kind: types.StepKind, name: str) -> Call:
         slot = Slot.of(kind, name)
         record = self.history.records.get(slot)
-        call = self.calls[slot] = Call(kind, name, record)
+        call = self.calls[slot] = Call(kind, name, slot, record)
         self.move(call, Stage.QUEUED)
         if record is None:
             return call
@@ -175,7 +172,7 @@ class Turns:
 
     def skip_moment(self) -> None:
         """No branch can reach the awaited moment. If one does so later, its call completes at once."""
-        self._moments.popleft()
+        self._moments.pop()
 
     def next_when_stuck(self) -> list[Call]:
         """No branch can go on, and no moment is left to skip. Only effects go on waiting for a doubt."""
@@ -195,11 +192,11 @@ class Turns:
     def awaited_moment(self) -> Moment | None:
         """The earliest recorded moment that this pass has not reached."""
         while self._moments:
-            moment = self._moments[0]
+            moment = self._moments[-1]
             call = self.calls.get(moment.slot)
             if call is None or (moment.is_completion and call.stage is not Stage.OVER):
                 return moment
-            self._moments.popleft()
+            self._moments.pop()
         return None
 
     def _first_answer(self) -> tuple[_Precedence | None, list[Call]]:
