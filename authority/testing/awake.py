@@ -1,6 +1,7 @@
 """Runs that stay awake during a wait. The kit must let time pass for them, and run out their timeouts by it."""
 
 import asyncio
+from weakref import WeakKeyDictionary
 
 from authority.clock.units import SECOND_US, Utc
 from authority.testing.virtual import VirtualTime
@@ -17,15 +18,16 @@ class AwakeRuns:
     def __init__(self, crew: Crew, time: VirtualTime) -> None:
         self._crew = crew
         self._time = time
-        self._busy_since: dict[object, float] = {}
+        self._busy_since: WeakKeyDictionary[Attempt, dict[object, float]] = WeakKeyDictionary()
         self._timeouts: dict[object, tuple[Utc, Timer]] = {}
 
     def is_idle(self, attempt: Attempt) -> bool:
         if (survey := _survey(attempt)) is None:
             return False
         now = asyncio.get_running_loop().time()
-        since = [self._busy_since.setdefault(branch, now) for branch in survey.running]
-        return not since or now - max(since) > _ENDLESS_S
+        known = self._busy_since.get(attempt, {})
+        since = self._busy_since[attempt] = {branch: known.get(branch, now) for branch in survey.running}
+        return all(now - at > _ENDLESS_S for at in since.values())
 
     def timeouts_us(self) -> list[int]:
         """How long until each timeout that a handler has put around a wait."""

@@ -36,8 +36,8 @@ class Conductor:
         self._branches = branches
         self._history = history
         self._loop = asyncio.get_running_loop()
-        self._is_paced = False
-        self.has_failures = False
+        self._is_paced = False  # Whether `_pacer` has been made,
+        self.may_have_failures = False  # and whether `unpinned` has.
         self._told_task: Task | None = None
         self._told_thread: int | None = None
         branches.on_change = self.stir
@@ -46,7 +46,7 @@ class Conductor:
 
     @cached_property
     def unpinned(self) -> Unpinned:
-        self.has_failures = True
+        self.may_have_failures = True
         return Unpinned(self.callers, self._branches, self.recorder, self._handler.module)
 
     @cached_property
@@ -211,7 +211,7 @@ class Conductor:
             new_effects = (call for call in calls if call.kind == types.STEP_KIND_EFFECT and call.record is None)
             if (effect := next(new_effects, None)) and self._holds(effect):
                 return
-        if self.has_failures:
+        if self.may_have_failures:
             self.unpinned.pin()
         self.reacting_to = None
         self._note_movement()

@@ -213,7 +213,7 @@ class Replayer:
 
     async def finish(self) -> None:
         """The handler has returned, so it went on from every failure that it got."""
-        if self.conductor.has_failures and not self.attempt.is_over:
+        if self.conductor.may_have_failures and not self.attempt.is_over:
             self.conductor.unpinned.pin()
             await self.conductor.recorder.pinned()
 

@@ -9,6 +9,14 @@ from worker_sdk._replay import frames
 from worker_sdk._replay.frames import Activity, Task
 from worker_sdk._threads import THREAD_NAME
 
+_BLOCKED = {
+    ("threading", "wait"),
+    ("threading", "join"),
+    ("threading", "_wait_for_tstate_lock"),
+    ("concurrent.futures.thread", "_worker"),
+}
+"""The module and function that a thread is in while it waits for another."""
+
 
 class Threads:
     def __init__(self) -> None:
@@ -62,14 +70,6 @@ def _activity(frame: FrameType) -> Activity:
     place = frame.f_globals.get("__name__"), frame.f_code.co_name
     is_blocked = place in _BLOCKED and frame.f_locals.get("timeout") in (None, -1) and not _is_crossing(frame)
     return Activity.LOCKED if is_blocked else Activity.RUNNING
-
-
-_BLOCKED = {
-    ("threading", "wait"),
-    ("threading", "join"),
-    ("threading", "_wait_for_tstate_lock"),
-    ("concurrent.futures.thread", "_worker"),
-}
 
 
 def _is_crossing(frame: FrameType) -> bool:
