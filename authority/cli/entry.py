@@ -1,8 +1,9 @@
 """One schedule as text describes it, in flags or in a file."""
 
+import json
 from collections.abc import Mapping
 from datetime import date, datetime
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from authority.cli.parsing import known_keys, moment
 from worker_sdk import InvalidRequest, Retry
@@ -42,7 +43,14 @@ def request(entry: Mapping[str, Any], *, default_now: bool = False) -> api.Creat
         fields[name] = _instant(fields[name], name, zone)
     if "retry" in fields:
         fields["retry"] = _retry(fields["retry"])
-    return creation(when, fields.pop("action"), fields.pop("payload", None), cast(Options, fields))
+    payload = fields.pop("payload", None)
+    json.dumps(payload, default=_refuse_date)
+    return creation(when, fields.pop("action"), payload, cast(Options, fields))
+
+
+def _refuse_date(value: object) -> NoReturn:
+    """TOML has dates and JSON has none, so a handler would get something other than what the file says."""
+    raise InvalidRequest(f"the payload is not a JSON value: put {value} in quotes")
 
 
 def _when(name: str, value: object, zone: str | None) -> dict[str, Any]:

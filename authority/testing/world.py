@@ -23,6 +23,7 @@ from worker_sdk import Worker, _clock
 from worker_sdk.errors import ClockfenceError
 
 _BUDGET = Budget(skew_us=SECOND_US // 2, sample_age_us=100_000 * DAY_US)
+_PRUNE_EVERY_US = 3600 * SECOND_US
 _SPINS = 40  # After this many turns of the loop, what is awaited is a thread or real I/O.
 
 
@@ -100,13 +101,16 @@ class World:
         self.faults.working = True
         try:
             await self._settle()
+            pruned_at = self.time.true
             while self.time.true < until:
                 self._extend_leases(until - self.time.true)
                 await self.skip(min([until - self.time.true, *self._waits_us()]))
                 for hand in self.hands:
                     hand.awake.expire_timeouts()
                 await self._settle()
-                await self.prune()
+                if self.time.true >= min(until, pruned_at + _PRUNE_EVERY_US):
+                    await self.prune()
+                    pruned_at = self.time.true
         finally:
             self.faults.working = False
             for session in self.leader.state.sessions.values():
