@@ -298,7 +298,8 @@ async def _watch(task, style, seconds):
         await asyncio.wait([task], timeout=seconds)
         return
     ended = asyncio.Queue()
-    task.add_done_callback(ended.put_nowait)
+    if style != "shield":
+        task.add_done_callback(ended.put_nowait)
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(asyncio.shield(task) if style == "shield" else ended.get(), seconds)
 
