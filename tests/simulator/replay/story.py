@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections import Counter
 
 from tests.simulator import faults
@@ -103,7 +104,15 @@ class ReplayStory(Story):
                             await self._settle()
         run = self.witness.runs[_RUN_ID]
         state = types.RunState.Name(run.state)
+        if run.state == types.RUN_STATE_FAILED and self._is_pinned_behind_a_queue(run):
+            self.faults["pins_behind_a_queue"] += 1
+            return
         self.universe.demand(run.state == types.RUN_STATE_SUCCEEDED, "P8", "the run is left %s: %s", state, run.error)
+
+    def _is_pinned_behind_a_queue(self, run):
+        """The SDK cannot tell what a task does with a failure that it takes from a queue, so rule 2 pins it."""
+        queued = re.findall(r"style='queue', seconds=[\d.]+, call=\w+\(name='(\w+)'", repr(self.program))
+        return any(f"The failure of {name!r} is pinned" in run.error for name in queued)
 
     @property
     def _has_a_lock(self):
