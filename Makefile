@@ -7,7 +7,9 @@ demo: .venv/runtime
 	@$(BIN)/clockfence demo
 
 # The tests mostly wait on other processes, so they use more workers than cores.
+# They start hundreds of those, and each would compile the source again where Python writes no bytecode.
 test: .venv/dev
+	@$(BIN)/python -m compileall -q authority worker_sdk chaos
 	$(BIN)/pytest -n 5 -q $(PYTEST_FLAGS)
 
 chaos: .venv/dev
@@ -15,6 +17,7 @@ chaos: .venv/dev
 
 simulate: .venv/dev
 	$(BIN)/python -m tests.simulator --histories $(or $(HISTORIES),100000)
+	$(BIN)/python -m tests.simulator --wide --histories $(or $(WIDE),100000)
 	$(BIN)/python -m tests.simulator --programs --histories $(or $(PROGRAMS),20000)
 
 sabotage: .venv/dev

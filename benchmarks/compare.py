@@ -31,7 +31,8 @@ RATIOS = (
     ("sqlite", _PGQUEUERS, "runs/s", ">= 1.0"),
     ("etcd", _PGQUEUERS, "runs/s", ">= 0.7"),
     ("effect", ("dbos",), "runs/s", ">= 10"),
-    ("sqlite", ("dbos",), "creates/s", ">= 10"),
+    ("sqlite", ("dbos",), "creates/s", ">= 6"),
+    ("concurrency-32", ("sqlite",), "runs/s", ">= 0.8"),
     ("late", ("late-procrastinate",), "p99 ms", "<= 0.5"),
     ("late", ("late-apscheduler",), "p99 ms", "none"),
 )

@@ -1,4 +1,7 @@
-"""A million pending schedules of all four kinds, with random ids: python -m benchmarks.million [--count N] [--etcd]"""
+"""A million pending schedules of all four kinds, with random ids and half of them keyed.
+
+python -m benchmarks.million [--count N] [--etcd]
+"""
 
 import argparse
 import asyncio
@@ -46,15 +49,16 @@ class Million:
     def _create(self, id: str | None = None) -> Awaitable[object]:
         due = datetime.fromtimestamp(self._first_s + random.uniform(0, self._window_s), UTC)
         id, payload, client = id or os.urandom(10).hex(), {"user": random.randrange(10**6)}, self._client
+        key = os.urandom(10).hex() if random.randrange(2) else None
         match random.randrange(4):
             case 0:
-                return client.schedule(due.timestamp() - time.time(), "job", payload, id=id)
+                return client.schedule(due.timestamp() - time.time(), "job", payload, id=id, key=key)
             case 1:
-                return client.schedule(due, "job", payload, id=id)
+                return client.schedule(due, "job", payload, id=id, key=key)
             case 2:  # Up to a minute later, never earlier.
                 due += timedelta(minutes=1)
-                return client.schedule(f"{due.minute} {due.hour} * * *", "job", payload, id=id)
-        return client.schedule_every(_DAY_S, "job", payload, id=id, start_at=due)
+                return client.schedule(f"{due.minute} {due.hour} * * *", "job", payload, id=id, key=key)
+        return client.schedule_every(_DAY_S, "job", payload, id=id, key=key, start_at=due)
 
     async def _handle(self, run: Run) -> None:
         self._done += 1

@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from chaos.etcd import Etcd
 from chaos.stage import Stage
+from tests.helpers import checked_kit
 from worker_sdk import Worker
 
 pytest.register_assert_rewrite("tests.fences.contract")
@@ -94,6 +95,13 @@ async def either(tmp_path, store_url):
 async def client(stage):
     await stage.authority()
     return stage.client()
+
+
+@pytest.fixture
+def clockfence():
+    """The users' fixture, with the core's invariants checked after every batch."""
+    with checked_kit() as kit:
+        yield kit
 
 
 @pytest.fixture

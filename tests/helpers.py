@@ -7,6 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import aiohttp
 
+from authority.core import invariants
+from authority.testing import Kit
+from authority.testing.memory import MemoryStore
 from chaos.clock import until
 from chaos.stage import CLOCKFENCE
 from worker_sdk import Unavailable
@@ -140,6 +143,31 @@ async def status_where(client, holds):
             return status if holds(status := await client.status()) else None
 
     return await until(probe, "the status to change", within_s=60)
+
+
+@contextlib.contextmanager
+def checked_kit(*args):
+    """A kit that fails its test if a batch breaks an invariant. A large store is left unchecked, to save time."""
+    broken = []
+
+    def check(tx):
+        if isinstance(store := kit.world.store, MemoryStore) and len(store.records["default"]) < 300 and not broken:
+            try:
+                invariants.check(tx, store.records["default"])
+            except Exception as error:
+                broken.append(error)
+
+    with Kit(*args) as kit:
+        kit.world.after_batch = check
+        yield kit
+    if broken:
+        raise broken[0]
+
+
+def damage(kit, key, data):
+    """The invariants no longer hold from here on."""
+    kit.world.after_batch = None
+    kit.world.store.records["default"][key] = data
 
 
 def prune(kit):

@@ -19,20 +19,20 @@ class Sabotage(NamedTuple):
     file: str
     sound: str
     broken: str
-    needs_programs: bool = False  # Only the simulator's generated handler programs can show it.
+    flags: tuple[str, ...] = ()  # They choose the kind of history that can show it.
 
 
 SABOTAGES = {
     "no-token-check": Sabotage(
         "P5",
-        "authority/core/attempts.py",
+        "authority/core/runs/attempts.py",
         "    if run is None or run.token != lease.token or (run.revoked and not even_revoked):",
-        "    run = run or batch.state.runs.by_id.get(lease.run_id)\n"
+        "    run = run or tx.state.runs.get(lease.run_id)\n"
         "    if run is None or run.lease is None or (even_revoked and run.token != lease.token):",
     ),
     "no-head-compare": Sabotage(
         "P3 P4 P5 P6 P7",
-        "authority/node/journal.py",
+        "authority/node/committer.py",
         "self.store.commit(self.namespace, self._revision,",
         "self.store.commit(self.namespace, (await self.store.head(self.namespace)).revision,",
     ),
@@ -53,12 +53,12 @@ SABOTAGES = {
     "reply-before-commit": Sabotage(
         "P7",
         "authority/node/leader.py",
-        "        if decided or batch.frames or",
-        "        for job in decided:\n            job.reply()\n        if decided or batch.frames or",
+        "        if writes or tx.frames or",
+        "        for job in batch.decided:\n            job.reply()\n        if writes or tx.frames or",
     ),
     "doubt-repeated": Sabotage(
         "P6",
-        "authority/core/effects.py",
+        "authority/core/runs/effects.py",
         "    wanted = request.begin_effect\n",
         "    wanted = request.begin_effect\n    wanted.idempotent_for_us = 10**11\n",
     ),
@@ -86,69 +86,114 @@ SABOTAGES = {
     "worker-outstays-its-lease": Sabotage("P5", "worker_sdk/_clock.py", "GIVE_UP_AT = 0.8", "GIVE_UP_AT = 1.6"),
     "new-leader-forgets-leases": Sabotage(
         "P5",
-        "authority/core/recovery.py",
-        "attempts.hold(state, run, now)",
-        "attempts.hold(state, run, now - run.claims[-1].lease_ttl_us)",
+        "authority/core/storage/recovery.py",
+        "lease.until = now + lease.ttl_us",
+        "state.leases.end_at(lease, now)",
     ),
     "retry-mints-a-new-id": Sabotage(
-        "P4", "authority/core/intake.py", "else minted(item.call_id)", "else __import__('os').urandom(8).hex()"
+        "P4",
+        "authority/core/schedules/validate.py",
+        "else minted_id(item.call_id)",
+        "else __import__('os').urandom(8).hex()",
     ),
-    "leases-never-lapse": Sabotage("P8", "authority/core/tick.py", "while lapse and", "while False and"),
+    "leases-never-lapse": Sabotage("P8", "authority/core/tick.py", "    if may_lapse:", "    if False:"),
     "a-doubt-stops-nothing": Sabotage(
         "P9",
         "worker_sdk/_attempt.py",
         "if self.halted is None:",
         "if self.halted is None and halt.hold:",
-        needs_programs=True,
+        ("--programs",),
     ),
     "failures-never-pinned": Sabotage(
         "P9",
         "worker_sdk/_replay/unpinned.py",
         "if received := self._received():",
         "if received := {}:",
-        needs_programs=True,
+        ("--programs",),
     ),
     "failures-of-siblings-pinned": Sabotage(
         "P8",
         "worker_sdk/_replay/trails.py",
         "return link.parent if _has_been_looked_at(link) else self._signalled()",
         "return link.parent",
-        needs_programs=True,
+        ("--programs",),
     ),
     "order-not-recorded": Sabotage(
         "P9",
         "worker_sdk/_replay/turns.py",
         "self._queue_answer(call, _Precedence.RECORDED, call.completed_at)",
         "self._queue_answer(call, _Precedence.UNORDERED, call.position)",
-        needs_programs=True,
+        ("--programs",),
     ),
     "suspends-while-a-branch-runs": Sabotage(
         "P8",
         "worker_sdk/_replay/conductor.py",
         "return survey.activity is not Activity.PARKED or",
         "return survey.activity is Activity.TIMED or",
-        needs_programs=True,
+        ("--programs",),
     ),
     "changed-code-goes-on": Sabotage(
         "P6 P9",
         "worker_sdk/_replay/history.py",
         'strict or step.version not in ("", version) or',
         "strict or",
-        needs_programs=True,
+        ("--programs",),
     ),
     "lost-result-is-none": Sabotage(
         "P9",
         "worker_sdk/run.py",
         "return self._replayer.lost_result(call.name, record.error)",
         "return None",
-        needs_programs=True,
+        ("--programs",),
     ),
     "first-pass-gets-the-raw-value": Sabotage(
         "P9",
         "worker_sdk/run.py",
         "value = decode_json(text) if untyped else codec.decode(text, what)",
         "value = result",
-        needs_programs=True,
+        ("--programs",),
+    ),
+    "cancel-ignores-sharers": Sabotage(
+        "ownership",
+        "authority/core/schedules/ownership.py",
+        "if not run.cancelled and _is_only_for(tx, run, schedule)]",
+        "if not run.cancelled]",
+        ("--wide",),
+    ),
+    "shared-run-keeps-its-first-payload": Sabotage(
+        "ownership",
+        "authority/core/schedules/ownership.py",
+        "    if run.attempt or not run.schedules:",
+        "    if True:",
+        ("--wide",),
+    ),
+    "new-timetable-owes-the-past": Sabotage(
+        "dates",
+        "authority/core/schedules/recurring.py",
+        "position = max(now, cursor.position) if cursor else now",
+        "position = cursor.position if cursor else now",
+        ("--wide",),
+    ),
+    "enqueue-dated-when-trust-returns": Sabotage(
+        "dates",
+        "authority/core/runs/dating.py",
+        "date = max(trusted_mark - (trusted_mono - run.arrival.mono), run.arrival.mark)",
+        "date = trusted_mark",
+        ("--wide",),
+    ),
+    "dispatch-before-timers-have-fired": Sabotage(
+        "order",
+        "authority/core/dispatch/dispatcher.py",
+        "return is_timer_ahead or place.fence_key in self._keys_in_flux",
+        "return False",
+        ("--wide",),
+    ),
+    "pause-is-not-saved": Sabotage(
+        "invariant",
+        "authority/core/schedules/control.py",
+        "        tx.save_cursor(tx.state.cursors[schedule.definition.task_id])",
+        "        pass",
+        ("--wide",),
     ),
 }
 
@@ -159,8 +204,7 @@ def is_caught(name, sabotage):
             shutil.copytree(ROOT / package, Path(folder, package))
         target = Path(folder, sabotage.file)
         target.write_text(target.read_text().replace(sabotage.sound, sabotage.broken))
-        command = [sys.executable, "-m", "tests.simulator", "--histories", str(HISTORIES)]
-        command += ["--programs"] if sabotage.needs_programs else []
+        command = [sys.executable, "-m", "tests.simulator", "--histories", str(HISTORIES), *sabotage.flags]
         lines = subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr.splitlines()
     verdict = next((line for line in lines if line.startswith("seed ")), "no promise was broken")
     caught = any(f": {promise}: " in verdict for promise in sabotage.promises.split())

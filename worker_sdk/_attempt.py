@@ -58,7 +58,7 @@ class Attempt:
 
     # What the worker does to it.
 
-    async def execute(self, handle: Callable[[], Awaitable[str]]) -> None:
+    async def execute(self, handle: Callable[[], Awaitable[str]]) -> Finish:
         """`handle` runs the handler, and returns its result as JSON."""
         finish, error = await self._handle(handle) if self._may_start() else (self._decline(), None)
         self.stop(Stop(finish.ending, "the handler has returned"))
@@ -69,6 +69,9 @@ class Attempt:
         if self.calls is not None:
             self.calls.annotate(finish, error)
             self.calls = None
+        return finish
+
+    async def report(self, finish: Finish) -> None:
         reply, _ = await self.link.ask(work.Request(lease=self.delivery.lease, finish=finish))
         if reply.HasField("error"):
             log.debug("the end of run %r was not accepted: %s", self.delivery.lease.run_id, reply.error.message)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -43,6 +43,10 @@ def build(kind: type[M], **fields: Any) -> M:
                 expected = "a dict of strings" if name == "labels" else "valid here"
                 raise InvalidRequest(f"{name}={value!r:.80} is not {expected}") from None
         raise
+
+
+def in_order(steps: Iterable[types.Step]) -> list[types.Step]:
+    return sorted(steps, key=lambda step: (step.sequence, step.position, step.kind != types.STEP_KIND_EVENT, step.name))
 
 
 class Calls:
@@ -96,7 +100,7 @@ class Calls:
         """In the order in which they began."""
         listed = self.pages("ListSteps", build(api.ListStepsRequest, run_id=run_id), api.StepPage)
         latest = {(step.kind, step.name): step async for step in listed}
-        return sorted(latest.values(), key=lambda step: (step.sequence, step.position))
+        return in_order(latest.values())
 
     def _batched(
         self, method: str, request: type[Message], response: type[Message], field: str = "items"
@@ -108,25 +112,39 @@ class Calls:
         batcher = Batcher[Any, Any](send)
 
         async def submit(item: Any) -> Any:
+            loop = asyncio.get_running_loop()
+            began_at = loop.time()
             size = len(item) if isinstance(item, str) else item.ByteSize()
-            while (result := await batcher.submit(item, size)).error.reason == types.REASON_UNAVAILABLE:
-                pass  # It did not fit into the answer.
-            if result.HasField("error"):
-                raise codes.decode_error(result.error)
-            return result
+            while True:
+                try:
+                    result = await batcher.submit(item, size, began_at + self.timeout_s)
+                except TimeoutError:
+                    raise self._no_leader() from None
+                if not result.HasField("error"):
+                    return result
+                error = codes.decode_error(result.error)
+                if isinstance(error, ClockUncertain) and loop.time() - began_at < self._clock_patience_s:
+                    await asyncio.sleep(_CLOCK_RETRY_S)
+                elif result.error.reason != types.REASON_UNAVAILABLE:  # That one did not fit into the answer.
+                    raise error
 
-        return lambda item: self.bounded(lambda: submit(item))
+        return submit
+
+    @property
+    def _clock_patience_s(self) -> float:
+        return min(_CLOCK_PATIENCE_S, self.timeout_s / 2)
 
     async def bounded(self, attempt: Callable[[], Awaitable[T]], hold_s: float = 0) -> T:
         try:
             async with asyncio.timeout(self.timeout_s + hold_s):
-                for _ in range(int(min(_CLOCK_PATIENCE_S, self.timeout_s / 2) / _CLOCK_RETRY_S)):
+                for _ in range(int(self._clock_patience_s / _CLOCK_RETRY_S)):
                     with contextlib.suppress(ClockUncertain):
                         return await attempt()
                     await asyncio.sleep(_CLOCK_RETRY_S)
                 return await attempt()
         except TimeoutError:
-            connection = self.connection
-            raise Unavailable(
-                f"no leader answered at {connection.address} within {self.timeout_s:g} s ({connection.problem})"
-            ) from None
+            raise self._no_leader() from None
+
+    def _no_leader(self) -> Unavailable:
+        address = self.connection.address
+        return Unavailable(f"no leader answered at {address} within {self.timeout_s:g} s ({self.connection.problem})")

@@ -9,10 +9,10 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
-from worker_sdk import _handler
+from worker_sdk import _collector, _handler
 from worker_sdk._calls import build
 from worker_sdk._connection import Connection, TlsOption
-from worker_sdk._crew import Crew
+from worker_sdk._executor import Executor
 from worker_sdk.client import Client
 from worker_sdk.errors import InvalidRequest
 from worker_sdk.options import Retry, retry_message
@@ -49,7 +49,7 @@ class Worker:
         self._drain_s = duration_us(drain_timeout, "drain_timeout") / 1e6
         self._registered: dict[str, _handler.Handler] = {}
         self._declared: list[work.Handler] = []
-        self._running: tuple[Crew, asyncio.Task[None]] | None = None
+        self._running: tuple[Executor, asyncio.Task[None]] | None = None
 
     def handler(
         self,
@@ -107,14 +107,14 @@ class Worker:
             work.Hello, name=name, lease_ttl_us=duration_us(self.lease_ttl, "lease_ttl"), handlers=self._declared
         )
 
-    def _crew(self, connection: Connection, hello: work.Hello) -> Crew:
+    def _executor(self, connection: Connection, hello: work.Hello) -> Executor:
         handlers = {}
         for action, fn in self.handlers.items():
             registered = self._registered.get(action) or _handler.Handler(fn)
             # A function that was put into `handlers` afterwards wraps the registered one, and keeps its version.
             is_same = fn is registered.fn
             handlers[action] = registered if is_same else _handler.Handler(fn, registered.version, registered.strict)
-        return Crew(Client(connection), hello, handlers, self.concurrency)
+        return Executor(Client(connection), hello, handlers, self.concurrency)
 
     async def run(self) -> None:
         """Work until SIGTERM or SIGINT, and then drain. A second signal cuts the drain short."""
@@ -133,24 +133,28 @@ class Worker:
             raise InvalidRequest("the worker is already running")
         if not self.handlers:
             raise InvalidRequest("the worker has no handlers")
-        crew = self._crew(self.connection, self.hello())
-        self._running = crew, asyncio.create_task(crew.run())
+        executor = self._executor(self.connection, self.hello())
+        self._running = executor, asyncio.create_task(self._serve(executor))
         self._running[1].add_done_callback(_log_failure)
         return self
+
+    async def _serve(self, executor: Executor) -> None:
+        with _collector.room_for(self.concurrency):
+            await executor.run()
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self._stop(cut_short=asyncio.Event().wait)
 
     async def _stop(self, cut_short: Callable[[], Any]) -> None:
         assert self._running is not None
-        crew, serving = self._running
+        executor, serving = self._running
         try:
             if not serving.done():
-                log.info("draining %d runs", len(crew.attempts))
-                await _first(crew.drain(self._drain_s), cut_short())
-                await crew.hand_back()
+                log.info("draining %d runs", len(executor.attempts))
+                await _first(executor.drain(self._drain_s), cut_short())
+                await executor.hand_back()
         finally:
-            crew.abandon()
+            executor.abandon()
             serving.cancel()
             await asyncio.wait([serving])
             await self.connection.close()

@@ -46,7 +46,7 @@ class Unknown(Denied):
 
 
 @dataclass(frozen=True)
-class Caller:
+class Principal:
     name: str
     roles: frozenset[Role] = _ANY
     namespaces: frozenset[str] = frozenset({EVERY_NAMESPACE})
@@ -62,7 +62,7 @@ class Caller:
             raise Denied(f"{method} needs the role {' or '.join(sorted(ROLES[method]))}, which {self.name!r} lacks")
 
 
-ANYONE = Caller("")
+ANYONE = Principal("")
 
 
 def digest(token: str) -> str:
@@ -70,7 +70,7 @@ def digest(token: str) -> str:
     return sha256(token.encode(errors="replace")).hexdigest()
 
 
-def read_tokens(path: Path) -> dict[str, Caller]:
+def read_tokens(path: Path) -> dict[str, Principal]:
     """By digest."""
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
@@ -83,12 +83,12 @@ def read_tokens(path: Path) -> dict[str, Caller]:
         raise InvalidRequest(f"{path} is not a file of tokens: {error}") from None
 
 
-def _entry(fields: Any) -> tuple[str, Caller]:
+def _entry(fields: Any) -> tuple[str, Principal]:
     match fields:
         case {"name": str(name), "sha256": str(hashed), "roles": [*roles], "namespaces": [*namespaces]}:
             places = (name if name == EVERY_NAMESPACE else check_namespace(name) for name in map(str, namespaces))
             if len(bytes.fromhex(hashed)) == 32:
-                return hashed.lower(), Caller(name, frozenset(map(Role, roles)), frozenset(places))
+                return hashed.lower(), Principal(name, frozenset(map(Role, roles)), frozenset(places))
     raise ValueError("each [[token]] needs a name, a sha256, a list of roles and a list of namespaces")
 
 
@@ -103,7 +103,7 @@ class Access:
     def is_open(self) -> bool:
         return self._path is None
 
-    def caller(self, token: str) -> Caller:
+    def caller(self, token: str) -> Principal:
         if self._path is None:
             return ANYONE
         if not token:

@@ -1,13 +1,17 @@
 """One log line for each call that steers work by hand: who, what, and how it ended."""
 
+from dataclasses import dataclass
 from typing import Any
 
-import structlog
 from google.protobuf.message import Message
 
 from worker_sdk.wire import authority_pb2 as api
 
-log = structlog.get_logger()
+
+@dataclass
+class Entry:
+    details: dict[str, Any] | None  # None if the call is not audited.
+    outcome: str = "unknown: the caller left"
 
 
 def describe(request: Message) -> dict[str, Any] | None:
@@ -45,10 +49,3 @@ def _change(item: api.ChangeSchedule | api.ChangeRun) -> str:
 def outcome(response: Message) -> str:
     errors = [item.error.message for item in getattr(response, "items", ()) if item.HasField("error")]
     return f"{len(errors)} refused; the first: {errors[0]}" if errors else "done"
-
-
-def record(call: str, who: str, peer: str, namespace: str, outcome: str, details: dict[str, Any]) -> None:
-    # At the highest level, so that no --log-level drops it.
-    log.critical(
-        "audit", call=call, who=who or "anyone", peer=peer, namespace=namespace[:70], outcome=outcome, **details
-    )

@@ -6,8 +6,8 @@ admitted, and a caller that stops sending or reading can be cut off.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any, NoReturn, TypeVar
+from collections.abc import AsyncIterator
+from typing import NoReturn, TypeVar
 
 import grpc
 import structlog
@@ -15,13 +15,12 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError, Message
 
-from authority.api import audit
-from authority.api.access import EVERY_NAMESPACE, Access, Caller, Unknown
-from authority.api.door import BYTES_PER_CONNECTION, Door, Visit
-from authority.api.service import AuthorityService
+from authority.api.access import Access, Unknown
+from authority.api.admission import BYTES_PER_CONNECTION, Admission, Ticket
+from authority.api.gateway import Caller, Gateway
 from authority.api.stream import serve_worker
+from authority.node.elector import NotLeader
 from authority.node.node import Node
-from authority.node.seat import NotLeader
 from authority.store.contract import StoreError
 from worker_sdk import codes
 from worker_sdk.errors import ClockfenceError, Denied, InvalidRequest, LimitExceeded, Unavailable
@@ -55,29 +54,31 @@ class Call:
         self.method, self.context = method, context
         self.namespace = metadata.get(codes.NAMESPACE_KEY, "default")
         self._access, self._token = access, token.strip() if scheme.lower() == "bearer" else ""
-        self.who = ""
 
     def identify(self) -> Caller:
-        caller = self._access.caller(self._token)
-        self.who = caller.name
+        names = self.context.auth_context().get("x509_common_name", ())
+        certified_as = b", ".join(names).decode(errors="replace")
+        return Caller(self._access.caller(self._token), self.namespace, self.context.peer(), certified_as)
+
+    def authorize(self) -> Caller:
+        """The gateway checks this too. Checking first means that nothing is read from a caller who may not call."""
+        try:
+            caller = self.identify()
+        except Denied as error:
+            log.warning("access_denied", call=self.method, who="", peer=self.context.peer(), why=str(error))
+            raise
+        caller.authorize(self.method)
         return caller
 
-    def authorize(self, namespace: str | None = None) -> None:
+    async def first_message(self, ticket: Ticket) -> bytes:
         try:
-            self.identify().check(self.method, namespace or self.namespace)
-        except Denied as error:
-            log.warning("access_denied", call=self.method, who=self.who, peer=self.context.peer(), why=str(error))
-            raise
-
-    async def first_message(self, visit: Visit) -> bytes:
-        try:
-            async with asyncio.timeout(_PATIENCE_S), visit.reading:
+            async with asyncio.timeout(_PATIENCE_S), ticket.reading:
                 data = await self.context.read()
         except TimeoutError:
             raise Unavailable(f"the request did not arrive within {_PATIENCE_S:g} s") from None
         if not isinstance(data, bytes):
             raise InvalidRequest("the call has no request")
-        if not visit.hold(len(data)):
+        if not ticket.hold(len(data)):
             raise LimitExceeded(f"requests in flight are at their limit: {BYTES_PER_CONNECTION >> 20} MiB a connection")
         return data
 
@@ -88,17 +89,12 @@ class Call:
         except (TimeoutError, grpc.aio.InternalError, grpc.aio.UsageError):
             raise Unavailable("the caller is not reading") from None
 
-    def audit(self, details: dict[str, Any], outcome: str) -> None:
-        names = self.context.auth_context().get("x509_common_name", ())
-        who = self.who or b", ".join(names).decode(errors="replace")
-        audit.record(self.method, who, self.context.peer(), self.namespace, outcome, details)
-
 
 class Calls:
     def __init__(self, node: Node, access: Access) -> None:
         self._node, self._access = node, access
-        self._service = AuthorityService(node)
-        self._door = Door()
+        self._gateway = Gateway(node)
+        self._admission = Admission()
 
     def handler(self, method: MethodDescriptor) -> "grpc.RpcMethodHandler[bytes, bytes]":
         request_type = message_factory.GetMessageClass(method.input_type)
@@ -106,54 +102,30 @@ class Calls:
         async def handle(unused: object, context: Context) -> None:
             call = Call(method.name, context, self._access)
             try:
-                call.authorize()
+                caller = call.authorize()
                 if method.name == "Work":
                     await self._work(call)
                     return
-                with self._door.admit(context.peer()) as visit:
-                    await self._answer(call, visit, _parse(request_type, await call.first_message(visit)))
+                with self._admission.admit(context.peer()) as ticket:
+                    await self._answer(call, caller, ticket, _parse(request_type, await call.first_message(ticket)))
             except Exception as error:
                 await abort(context, error)
 
         return grpc.stream_stream_rpc_method_handler(handle)
 
-    async def _answer(self, call: Call, visit: Visit, request: Message) -> None:
-        if _is_about_every_namespace(request):
-            call.authorize(EVERY_NAMESPACE)
-        if isinstance(request, api.ResolveEffectRequest | api.OverrideClockRequest) and call.who:
-            request.by = f"{request.by[:100]} (token {call.who})".strip()
-        if not isinstance(request, api.LeaseRequest | api.LeaseRequests):  # Small, and they cannot wait.
-            await visit.take_turn()
-        details, outcome = audit.describe(request), "unknown: the caller left"
-        try:
-            async with contextlib.aclosing(self._responses(call, request)) as responses:
-                async for response in responses:
-                    outcome, data = audit.outcome(response) if details is not None else "", response.SerializeToString()
-                    if not visit.hold(len(data)):
-                        raise Unavailable("too many answers are on their way to this caller")
-                    await call.send(data)
-        except NotLeader as error:
-            outcome = f"unknown: {error}"
-            details = None if error.leader else details  # The leader will log it.
-            raise
-        except Exception as error:
-            outcome = f"{type(error).__name__}: {error}"[:600]
-            raise
-        finally:
-            if details is not None:
-                call.audit(details, outcome)
-
-    async def _responses(self, call: Call, request: Message) -> AsyncGenerator[Message, None]:
+    async def _answer(self, call: Call, caller: Caller, ticket: Ticket, request: Message) -> None:
+        if not isinstance(request, api.LeaseRequest | api.LeaseRequests):  # These are small, and cannot wait.
+            await ticket.take_turn()
         if isinstance(request, api.BackupRequest):
-            async with contextlib.aclosing(self._service.Backup(call.namespace, request)) as parts:
+            async with contextlib.aclosing(self._gateway.backup(caller, request)) as parts:
                 async for part in parts:
-                    yield part
+                    await _send(call, ticket, part)
         else:
-            yield await getattr(self._service, call.method)(await self._node.find_seat(call.namespace), request)
+            await _send(call, ticket, await self._gateway.invoke(caller, call.method, request))
 
     async def _work(self, call: Call) -> None:
-        with self._door.admit(call.context.peer()) as visit:
-            first = await call.first_message(visit)
+        with self._admission.admit(call.context.peer()) as ticket:
+            first = await call.first_message(ticket)
 
         async def frames(data: object) -> AsyncIterator[work.WorkerFrame]:
             while isinstance(data, bytes):
@@ -161,14 +133,15 @@ class Calls:
                 yield _parse(work.WorkerFrame, data)
                 data = await call.context.read()
 
-        leader = await (await self._node.find_seat(call.namespace)).lead()
+        leader = await (await self._node.find_elector(call.namespace)).lead()
         await serve_worker(leader, frames(first), lambda frame: call.send(frame.SerializeToString()))
 
 
-def _is_about_every_namespace(request: Message) -> bool:
-    if isinstance(request, api.BackupRequest):
-        return not request.this_namespace_only
-    return isinstance(request, api.AcceptClockRequest | api.OverrideClockRequest)
+async def _send(call: Call, ticket: Ticket, response: Message) -> None:
+    data = response.SerializeToString()
+    if not ticket.hold(len(data)):
+        raise Unavailable("too many answers are on their way to this caller")
+    await call.send(data)
 
 
 def _parse(kind: type[M], data: bytes) -> M:

@@ -11,7 +11,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 from authority.api.access import Access
 from authority.api.calls import Call, Calls, abort
 from authority.api.tls import ServerTls
-from authority.node import chores
+from authority.node import periodic
 from authority.node.node import Node
 from worker_sdk.address import Address
 from worker_sdk.errors import ClockfenceError, Denied
@@ -73,17 +73,19 @@ class Server:
     async def _report_health(self) -> None:
         status, reported = health_pb2.HealthCheckResponse, dict[str, bool]()
         while True:
-            leaders = [seat for seat in self._node.seats.values() if seat.leader]
-            dispatching = any(not seat.head.held for seat in leaders) and self._node.clock.now().trusted is not None
+            leaders = [elector for elector in self._node.electors.values() if elector.leader]
+            dispatching = (
+                any(not elector.head.held for elector in leaders) and self._node.clock.now().trusted is not None
+            )
             for name, serving in ((AUTHORITY.full_name, bool(leaders)), (DISPATCH.full_name, dispatching)):
                 if reported.get(name) != serving:
                     reported[name] = serving
                     await self._health.set(name, status.SERVING if serving else status.NOT_SERVING)
-            await chores.rest(_HEALTH_S)
+            await periodic.rest(_HEALTH_S)
 
     async def _reload_tokens(self) -> None:
         while True:
-            await chores.rest(_RELOAD_S)
+            await periodic.rest(_RELOAD_S)
             self._access.reload()
 
 

@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
 from typing import Any
 
 import structlog
 
-from authority.api import staging
-from authority.core import limits, requests, workers
-from authority.core.model import Session
+from authority.api import large_values
+from authority.core import commands
+from authority.core.dispatch import workers
+from authority.core.model import limits
+from authority.core.model.worker import Session
+from authority.core.runs import requests
 from authority.node.leader import Leader
 from worker_sdk import codes
 from worker_sdk.errors import ClockfenceError, InvalidRequest, NotFound, Unavailable
@@ -59,7 +61,7 @@ async def serve_worker(leader: Leader, frames: AsyncIterator[work.WorkerFrame], 
     arrived = leader.clock.mono()
     session, outbox = workers.session_for(first.hello, arrived), Outbox()
     leader.attach(session, outbox)
-    leader.post_heartbeat(partial(workers.connect, session=session, frame=first, arrived=arrived))
+    leader.post_heartbeat(commands.ConnectWorker(session, first, arrived))
     pumps: list[asyncio.Future[Any]] = [
         asyncio.create_task(_receive(leader, session, first, frames)),
         asyncio.create_task(_transmit(leader, outbox, send)),
@@ -73,7 +75,7 @@ async def serve_worker(leader: Leader, frames: AsyncIterator[work.WorkerFrame], 
         for pump in pumps:
             pump.cancel()
         del leader.outlets[session]
-        leader.post(partial(workers.disconnect, session=session))
+        leader.post([commands.DisconnectWorker(session)])
 
 
 async def _receive(
@@ -85,13 +87,10 @@ async def _receive(
         limits.check_count(len(frame.requests) + len(frame.heartbeat.leases), _PER_FRAME, "items in one frame")
         undecided_bytes = frame.ByteSize() + (undecided_bytes if leader.inbox.workers else 0)
         if frame.HasField("heartbeat") and not frame.HasField("hello"):
-            beat = partial(workers.heartbeat, session=session, beat=frame.heartbeat, arrived=leader.clock.mono())
+            beat = commands.Heartbeat(session, frame.heartbeat, leader.clock.mono())
             leader.post_heartbeat(beat, may_wait_us=session.ttl_us // 50)
-        for checked in map(requests.Checked, frame.requests):
-            # The lane keeps its order, so chunks are written no later than the record that names them.
-            for write in staging.writes(checked.staged):
-                leader.post(write)
-            leader.post(partial(requests.answer, session=session, checked=checked))
+        if frame.requests:
+            leader.post([commands.AnswerWorker(session, requests.check(request)) for request in frame.requests])
         if undecided_bytes > _UNDECIDED_BYTES or len(leader.inbox.workers) + len(leader.inbox.heartbeats) > _UNDECIDED:
             await leader.posted()
             undecided_bytes = 0
@@ -101,27 +100,27 @@ async def _receive(
 async def _transmit(leader: Leader, outbox: Outbox, send: Send) -> None:
     while True:
         frame = await outbox.next()
-        if staging.are_small([frame]) or not (frame.deliveries or frame.replies):
+        if large_values.are_small([frame]) or not (frame.deliveries or frame.replies):
             await send(frame)
             continue
         items: list[work.Delivery | work.Reply] = [*frame.deliveries, *frame.replies]
         # With its large values put back, it may take several frames.
         part = work.AuthorityFrame(renewals=frame.renewals, revocations=frame.revocations, wakes=frame.wakes)
         while items:
-            count = staging.fitting(items)
-            for item in await _unstaged(leader, items[:count]):
+            count = large_values.fitting(items)
+            for item in await _filled_in(leader, items[:count]):
                 (part.deliveries if isinstance(item, work.Delivery) else part.replies).add().CopyFrom(item)  # type: ignore[arg-type]
             part.clock_trusted = frame.clock_trusted
             await send(part)
             part, items = work.AuthorityFrame(), items[count:]
 
 
-async def _unstaged(leader: Leader, items: list[work.Delivery | work.Reply]) -> list[work.Delivery | work.Reply]:
+async def _filled_in(leader: Leader, items: list[work.Delivery | work.Reply]) -> list[work.Delivery | work.Reply]:
     try:
-        await staging.unstage(leader, *items)
+        await large_values.fill_in(leader, *items)
     except NotFound as error:
         if len(items) > 1:
-            return [whole for item in items for whole in await _unstaged(leader, [item])]
+            return [whole for item in items for whole in await _filled_in(leader, [item])]
         # A delivery that cannot be made lapses, and so comes to an end with its attempts.
         log.error("value_lost", why=str(error))
         return [

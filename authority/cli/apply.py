@@ -12,7 +12,7 @@ from typing import Any
 
 from authority.cli import entry
 from authority.cli.parsing import known_keys, read_toml
-from authority.core import limits
+from authority.core.model import limits
 from worker_sdk import Client, ClockfenceError, InvalidRequest, Schedule, ScheduleState
 from worker_sdk._calls import build
 from worker_sdk.wire import authority_pb2 as api

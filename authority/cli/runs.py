@@ -1,6 +1,10 @@
 """`clockfence run ...`"""
 
+import asyncio
 import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
+from itertools import groupby
 from typing import Annotated, NamedTuple
 
 from rich.console import RenderableType
@@ -11,12 +15,14 @@ from authority.cli.connecting import ActionOption, DryRunOption, LabelOption, Li
 from authority.cli.output import Answer, facts, table
 from authority.cli.run_story import describe, history, is_open_effect
 from authority.ops.plain import plain, to_json
-from worker_sdk import Client, Conflict, InvalidRequest, NotFound, RunRecord, RunState, StepKind
+from worker_sdk import Client, Conflict, InvalidRequest, NotFound, RunRecord, RunState, Step, StepKind
 
 app = Typer(help="Inspect and steer runs.", no_args_is_help=True)
 
 Id = Annotated[str, Argument(metavar="ID", help="The run's id.")]
 ScheduleOption = Annotated[str | None, Option(metavar="ID", help="Only this schedule's, or this task's.")]
+_AT_ONCE = 64
+
 SinceOption = Annotated[str | None, Option(metavar="WHEN", help="Scheduled since an instant, or a duration ago.")]
 
 
@@ -63,10 +69,40 @@ async def export(
     Example: clockfence run export --since 24h --steps > runs.jsonl
     """
     start, labels = parsing.recent(since, "--since"), parsing.labels(label)
-    async for run in client.get_runs(schedule_id=schedule, action=action, labels=labels, state=state, since=start):
-        with contextlib.suppress(NotFound):  # It has just been pruned.
-            print(to_json(plain(run) | {"steps": await client.get_steps(run.id)} if steps else run))
+    runs = client.get_runs(schedule_id=schedule, action=action, labels=labels, state=state, since=start)
+    if steps:
+        async for run, recorded in _with_steps(client, runs):
+            print(to_json(plain(run) | {"steps": recorded}))
+    else:
+        async for run in runs:
+            print(to_json(run))
     return Answer(None)
+
+
+async def _in_groups(runs: AsyncIterator[RunRecord]) -> AsyncIterator[list[RunRecord]]:
+    group: list[RunRecord] = []
+    async for run in runs:
+        group.append(run)
+        if len(group) == _AT_ONCE:
+            yield group
+            group = []
+    yield group
+
+
+async def _with_steps(
+    client: Client, runs: AsyncIterator[RunRecord]
+) -> AsyncIterator[tuple[RunRecord, Sequence[Step]]]:
+    """Many runs' steps are asked for at once, so that the calls share their trips to the store."""
+
+    async def steps_of(run: RunRecord) -> Sequence[Step] | None:
+        with contextlib.suppress(NotFound):  # It has just been pruned.
+            return await client.get_steps(run.id)
+        return None
+
+    async for some in _in_groups(runs):
+        for run, steps in zip(some, await asyncio.gather(*map(steps_of, some)), strict=True):
+            if steps is not None:
+                yield run, steps
 
 
 @app.command()
@@ -168,12 +204,12 @@ async def resolve(
         runs = client.get_runs(schedule_id=schedule, action=action, labels=labels, since=start, state=RunState.IN_DOUBT)
         doubts = [
             _Doubt(run.id, step.name, step.idempotency_key)
-            async for run in runs
-            for step in await client.get_steps(run.id)
+            async for run, steps in _with_steps(client, runs)
+            for step in steps
             if is_open_effect(step) and effect in (None, step.name)
         ]
-    for doubt in () if dry_run else doubts:
-        await client.resolve(doubt.run_id, doubt.effect, performed=performed, result=value, note=note, by=by)
+    if not dry_run:
+        await _resolve_all(doubts, partial(client.resolve, performed=performed, result=value, note=note, by=by))
     rows = [doubt._asdict() for doubt in doubts]
     summary = f"{'Would resolve' if dry_run else 'Resolved'} {len(rows):,} as {'' if performed else 'not '}performed."
     listing = table(("run", "effect", "idempotency key"), [list(row.values()) for row in rows])
@@ -184,6 +220,18 @@ class _Doubt(NamedTuple):
     run_id: str
     effect: str
     idempotency_key: str | None
+
+
+async def _resolve_all(doubts: list[_Doubt], resolve_one: Callable[[str, str], Awaitable[object]]) -> None:
+    """Many runs are resolved at once, so that they share commits. One run's effects go one after the other."""
+
+    async def resolve_run(own: list[_Doubt]) -> None:
+        for doubt in own:
+            await resolve_one(doubt.run_id, doubt.effect)
+
+    by_run = [list(own) for _, own in groupby(doubts, key=lambda doubt: doubt.run_id)]
+    for start in range(0, len(by_run), _AT_ONCE):
+        await asyncio.gather(*map(resolve_run, by_run[start : start + _AT_ONCE]))
 
 
 async def _only_doubt(client: Client, run_id: str, effect: str | None) -> _Doubt:

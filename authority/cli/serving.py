@@ -20,7 +20,7 @@ from authority.clock.units import SECOND_US
 from authority.node import collector
 from authority.node.clock import Clock
 from authority.node.node import Node
-from authority.node.seat import Identity
+from authority.node.resources import Identity, Resources
 from authority.ops import logs
 from authority.ops.alerts import Alerts
 from authority.ops.conditions import Conditions
@@ -44,7 +44,7 @@ async def serve(settings: Settings) -> None:
     async with contextlib.AsyncExitStack() as stack:
         store = open_store(settings.store)
         stack.push_async_callback(store.close)
-        node = Node(store, Clock(_source(settings), budget), identity, settings.quota, settings.namespace)
+        node = Node(Resources(store, Clock(_source(settings), budget), identity, settings.quota), settings.namespace)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, node.stop)
 

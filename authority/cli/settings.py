@@ -10,7 +10,7 @@ from typing import Any
 
 from authority.cli.parsing import known_keys, read_toml, size_bytes
 from authority.clock.units import SECOND_US
-from authority.core.quota import Quota
+from authority.core.model.quota import Quota
 from worker_sdk.address import DEFAULT_PORT, Address, parse_address
 from worker_sdk.codes import check_namespace
 from worker_sdk.errors import InvalidRequest

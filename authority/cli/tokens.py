@@ -10,10 +10,10 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from authority.api.access import EVERY_NAMESPACE, Caller, Role, digest, read_tokens
+from authority.api.access import EVERY_NAMESPACE, Principal, Role, digest, read_tokens
 from authority.cli.connecting import JsonOption
 from authority.cli.output import Answer, table
-from authority.core.limits import check_name
+from authority.core.model.limits import check_name
 from worker_sdk import ClockfenceError, Conflict, NotFound
 from worker_sdk.codes import check_namespace
 
@@ -42,7 +42,7 @@ def add(
     if any(caller.name == name for caller in callers.values()):
         raise Conflict(f"{file} already has a token named {name!r}")
     token = f"cf_{secrets.token_urlsafe(32)}"
-    _write(file, callers | {digest(token): Caller(check_name(name, "the name"), frozenset(role), frozenset(places))})
+    _write(file, callers | {digest(token): Principal(check_name(name, "the name"), frozenset(role), frozenset(places))})
     Answer({"name": name, "token": token}, token).print(as_json)
 
 
@@ -71,11 +71,11 @@ def remove(name: Name, file: File, as_json: JsonOption = False) -> None:
     Answer({"removed": name}, f"Removed {name}.").print(as_json)
 
 
-def _fields(caller: Caller) -> dict[str, Sequence[str]]:
+def _fields(caller: Principal) -> dict[str, Sequence[str]]:
     return {"name": caller.name, "roles": sorted(caller.roles), "namespaces": sorted(caller.namespaces)}
 
 
-def _write(file: Path, callers: dict[str, Caller]) -> None:
+def _write(file: Path, callers: dict[str, Principal]) -> None:
     lines = []
     for hashed, caller in callers.items():
         fields = _fields(caller) | {"sha256": hashed}

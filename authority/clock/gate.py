@@ -7,6 +7,8 @@ from authority.clock.units import Mono, Utc
 from worker_sdk.enums import Verdict
 from worker_sdk.errors import ClockUncertain
 
+_NO_GUESS = Utc(0)
+
 
 @dataclass(frozen=True, slots=True)
 class Now:
@@ -17,6 +19,7 @@ class Now:
     trusted: Bound | None = None  # The same bound, if the clock is trusted.
     offset_us: int = 0
     reason: str = ""  # Why it is not trusted.
+    guess: Utc = _NO_GUESS  # While it is not trusted: the time by the best evidence left, erring early where it can.
 
     def need_bound(self) -> Bound:
         if self.bound is None:

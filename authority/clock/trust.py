@@ -116,18 +116,23 @@ class Trust:
         if self.override is not None and (vouched := self._vouched(self.override, bound, now)):
             bound, source = vouched, "override"
         if bound is None:
-            return Now(now.mono, self.mark, source, reason=self._why_no_bound(now))
+            return Now(
+                now.mono, self.mark, source, reason=self._why_no_bound(now), guess=self._guess_without_sources(now)
+            )
         offset_us = now.wall - bound.middle
         if latch := self.latch(bound):
-            return Now(now.mono, self.mark, source, None, None, offset_us, latch)
+            return Now(now.mono, self.mark, source, None, None, offset_us, latch, self._guess_without_sources(now))
         if reason := self._why_out_of_budget(bound, now.wall):
-            return Now(now.mono, self.mark, source, bound, None, offset_us, reason)
+            return Now(now.mono, self.mark, source, bound, None, offset_us, reason, bound.earliest)
         if self.rounds < ROUNDS_TO_TRUST and source != "override":
             reason = f"the time sources have agreed for {self.rounds} of {ROUNDS_TO_TRUST} rounds. Wait a moment"
-            return Now(now.mono, self.mark, source, bound, None, offset_us, reason)
+            return Now(now.mono, self.mark, source, bound, None, offset_us, reason, bound.earliest)
         self.mark = max(self.mark, bound.earliest)
         self._running = Sample(bound, now)
         return Now(now.mono, self.mark, source, bound, bound, offset_us)
+
+    def _guess_without_sources(self, now: Reading) -> Utc:
+        return now.wall if self._running is None else self._running.at(now).earliest
 
     def _vouched(self, override: Override, bound: Bound | None, now: Reading) -> Bound | None:
         """It stands in for sources that give no time. It never overrules ones that do."""

@@ -38,14 +38,15 @@ Revision = NewType("Revision", int)
 """A place in the store's sequence, which orders events across processes."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 def to_datetime(at: Utc) -> datetime:
-    return _EPOCH + timedelta(microseconds=int(at))
+    return _EPOCH + _MICROSECOND * int(at)
 
 
 def to_utc(moment: datetime) -> Utc:
-    return Utc((moment - _EPOCH) // timedelta(microseconds=1))
+    return Utc((moment - _EPOCH) // _MICROSECOND)
 
 
 def stamp(at: Utc) -> str:

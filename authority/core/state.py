@@ -1,160 +1,201 @@
-"""One namespace's pending work. A leader holds it in memory, and throws it away when deposed."""
+"""One namespace's unfinished work. A leader holds it in memory, and throws it away when deposed.
+
+A *task* is all the unfinished work that has one task id: its schedules, its cursor and its runs. A task is
+either wholly in memory or wholly evicted, so a decision that has found one member can read the others here.
+"""
 
 from collections import Counter, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from authority.clock.units import Mono, Utc
-from authority.core.agenda import Agenda
-from authority.core.catalog import Catalog, term
-from authority.core.definition import Definition
-from authority.core.model import NamedLease, Run, Schedule, Session, Stowed, Task
-from authority.core.queues import Queues, Work
-from authority.core.quota import Quota
-from authority.core.tally import Tally
+from authority.core.dispatch.lease_table import LeaseTable
+from authority.core.dispatch.priority_queue import PriorityQueue
+from authority.core.dispatch.ready_queue import ReadyQueue, Work
+from authority.core.metrics import Metrics
+from authority.core.model.cursor import Cursor
+from authority.core.model.quota import Quota
+from authority.core.model.run import IN_DOUBT, Run
+from authority.core.model.schedule import Schedule
+from authority.core.model.worker import NamedLease, Session
+from authority.core.query.indexes import Bucket, Index, Listing, run_terms, schedule_terms
+from authority.core.storage import census
 from authority.store.wire import records_pb2 as stored
-from worker_sdk.errors import LimitExceeded
-from worker_sdk.wire import types_pb2 as types
 
 
-@dataclass
+@dataclass(frozen=True)
+class Pace:
+    """How much of each kind of work one batch may do, so that none stalls the event loop. Tests make these tiny."""
+
+    jobs: int = 2048
+    timers: int = 2048
+    cursors: int = 200  # Moving one costs several times as much as a claim, and many fall due on the minute.
+    evictions: int = 200
+    index_updates: int = 2000
+
+
 class State:
-    namespace: str
-    head: stored.Head  # Written with every commit.
-    quota: Quota
+    def __init__(self, namespace: str, head: stored.Head, quota: Quota, metrics: Metrics, pace: Pace) -> None:
+        self.namespace = namespace
+        self.head = head  # It is written with every commit.
+        self.quota = quota
+        self.metrics = metrics
+        self.pace = pace
 
-    # As stored.
-    schedules: Catalog[Schedule] = field(default_factory=Catalog)
-    tasks: dict[str, Task] = field(default_factory=dict)
-    runs: Catalog[Run] = field(default_factory=Catalog)
-    open_steps: dict[str, dict[str, types.Step]] = field(default_factory=dict)  # By run id, then slot.
-    named_leases: dict[str, NamedLease] = field(default_factory=dict)
-    starts: dict[str, deque[tuple[Utc, int]]] = field(default_factory=dict)  # By action.
-    set_aside: dict[bytes, str] = field(default_factory=dict)  # Unreadable records, and why.
-    # From the head that this term found to the one that it wrote. Others move etcd's revision too, so this can be long.
-    skipped_tokens: range = range(0)
-    pending_bytes: int = 0
-    touched: dict[str, Mono] = field(default_factory=dict)  # Large values, and when each was last staged or named.
+        # The records.
+        self.schedules: dict[str, Schedule] = {}
+        self.cursors: dict[str, Cursor] = {}
+        self.runs: dict[str, Run] = {}
+        self.named_leases: dict[str, NamedLease] = {}
+        self.starts: dict[str, deque[tuple[Utc, int]]] = {}  # The recent starts of each action with a rate limit.
+        self.set_aside: dict[bytes, str] = {}  # The keys of records that cannot be read, and why.
 
-    # What happens next.
-    timers: Agenda[Utc, Work] = field(default_factory=Agenda)
-    undated: dict[Run, Mono] = field(default_factory=dict)  # Waiting for the clock, and since when.
-    queues: Queues = field(default_factory=Queues)
-    lapses: Agenda[Mono, Run | NamedLease] = field(default_factory=Agenda)
-    vacant: dict[NamedLease, None] = field(default_factory=dict)
-    rate_opens_at: Utc | None = None
-    stowable: dict[str, None] = field(default_factory=dict)  # Schedules that a batch had no room to stow.
-    more: bool = False  # The last batch did not dispatch all that it could have.
+        # Derived from the records whenever one is saved.
+        self.census: Counter[str] = Counter()
+        self.task_runs: dict[str, dict[Run, None]] = {}  # By task id: the runs whose id is not that task id.
+        self.started_runs: dict[str, dict[Run, None]] = {}  # By task id: the recurring runs that hold a fence key.
+        self.doubtful: dict[Run, None] = {}
+        self.run_index = Index(self.runs, _run_listing)
+        # Recurring schedules have an index of their own, so that registering one never waits for a large backlog.
+        self.recurring_index = Index(self.schedules, lambda schedule: self._schedule_listing(schedule, recurs=True))
+        self.one_time_index = Index(self.schedules, lambda schedule: self._schedule_listing(schedule, recurs=False))
 
-    # Who does it.
-    sessions: dict[str, Session] = field(default_factory=dict)  # By worker.
-    staff: dict[str, deque[Session]] = field(default_factory=dict)  # By action, the last one served last.
-    load: dict[str, dict[str, Run]] = field(default_factory=dict)  # By worker, then run id.
-    running: Counter[str] = field(default_factory=Counter)  # By action.
-    told_trusted: bool = False
+        # What happens next.
+        self.timers: PriorityQueue[Utc, Work] = PriorityQueue()
+        self.ready = ReadyQueue()
+        self.overlapping: dict[str, dict[Work, None]] = {}  # By task id: due work that waits for an earlier version.
+        self.undated: dict[Run, Mono] = {}  # The runs that need a trusted clock to be dated, and since when.
+        self.trusted_since: tuple[Mono, Utc] | None = None  # The one reading that all of those are dated from.
+        self.last_date = Utc(0)  # The date that was last given to one of them.
+        self.rate_opens_at: Utc | None = None
+        self.has_more = False  # True if the last batch left work that it could have done.
 
-    tally: Tally = field(default_factory=Tally)
+        # Who does it.
+        self.sessions: dict[str, Session] = {}  # By worker.
+        self.sessions_by_action: dict[str, deque[Session]] = {}  # The one that was served last comes last.
+        self.leases = LeaseTable()
+        self.named_lease_checks: PriorityQueue[Mono, NamedLease] = PriorityQueue()
+        self.vacant: dict[NamedLease, None] = {}
+        self.told_trusted = False  # What the workers were last told about the clock.
+        # The tokens between the head that this term found and the one that it wrote, which nobody was granted.
+        self.skipped_tokens = range(0)
 
-    def set_timer(self, work: Work, at: Utc) -> None:
-        """Those of one instant fire in order of acceptance, as a batch may end between two that share a key."""
-        owner = work if isinstance(work, Run) else work.speaker
-        self.timers.put(work, at, owner.accepted if owner else 0)
+        # Only `storage/` changes these fields.
+        self.evicted: Counter[str] = Counter(head.evicted)  # The census of what is not in memory.
+        self.to_evict: dict[str, None] = {}  # The ids of tasks that a batch had no room to evict.
+        self.first_wake_since_scan: Utc | None = None
+        self.claim_records: dict[int, int] = {}  # By token: how many runs still depend on that claim record.
+        self.values_used_at: dict[str, Mono] = {}  # When each large value was last written or named.
 
     def next_accepted(self) -> int:
         self.head.accepted += 1
         return self.head.accepted
 
-    @property
-    def no_room(self) -> str:
-        in_memory = max(len(self.schedules.by_id), len(self.runs.by_id))
-        return self.quota.refusal(in_memory + self.head.stowed, self.pending_bytes + self.head.stowed_bytes)
-
-    def check_room(self, refusal: str = "") -> None:
-        if refusal := refusal or self.no_room:
-            self.tally.counts["work_refused"] += 1
-            raise LimitExceeded(f"no new work is taken, because {refusal}")
+    def runs_of(self, task_id: str) -> list[Run]:
+        namesake = self.runs.get(task_id)
+        others = self.task_runs.get(task_id, ())
+        return [namesake, *others] if namesake and namesake.definition.task_id == task_id else list(others)
 
     def next_at(self, schedule: Schedule) -> Utc | None:
-        if not schedule.state.live:
+        if self.schedules.get(schedule.id) is not schedule:
             return None
         if schedule.run_id:
-            run = self.runs.by_id.get(schedule.run_id)
-            return run.scheduled_at if run else None
-        task = self.tasks.get(schedule.definition.task_id)
-        return task.next if task else None
+            return self.runs[schedule.run_id].scheduled_at
+        return self.cursors[schedule.definition.task_id].next
 
-    def list_schedule(self, schedule: Schedule) -> None:
+    # The namespace's size.
+
+    @property
+    def resident(self) -> int:
+        return max(len(self.runs), len(self.schedules))
+
+    @property
+    def pending_runs(self) -> int:
+        return len(self.runs) + census.run_count(self.evicted)
+
+    @property
+    def pending(self) -> int:
+        if not self.evicted:
+            return self.resident
+        return max(self.pending_runs, len(self.schedules) + census.schedule_count(self.evicted))
+
+    @property
+    def step_bytes(self) -> int:
+        return self.census.get(census.STEP_BYTES, 0) + self.evicted.get(census.STEP_BYTES, 0)
+
+    @property
+    def pending_bytes(self) -> int:
+        return self.census.get(census.BYTES, 0) + self.evicted.get(census.BYTES, 0) + self.step_bytes
+
+    @property
+    def work_refusal(self) -> str:
+        return self.quota.work_refusal(self.pending, self.pending_bytes)
+
+    # Adding a record, or adding it again after a change, keeps what is derived from it right.
+
+    def add_run(self, run: Run) -> None:
+        definition = run.definition
+        self.runs[run.id] = run
+        self.run_index.stale[run.id] = None
+        census.recount(self.census, run, census.share_of_run(run))
+        for schedule in run.schedules:
+            self.one_time_index.stale[schedule.id] = None
+        if run.id != definition.task_id:
+            _set_member(self.task_runs, definition.task_id, run, True)
+        if definition.recurs:
+            _set_member(self.started_runs, definition.task_id, run, run.key_held_since is not None)
+        if run.state is IN_DOUBT:
+            self.doubtful[run] = None
+        elif self.doubtful:
+            self.doubtful.pop(run, None)
+
+    def remove_run(self, run: Run) -> None:
+        if self.runs.pop(run.id, None) is None:
+            return
+        self.run_index.note_removal(run.id)
+        census.recount(self.census, run, None)
+        if run.id != run.definition.task_id:
+            _set_member(self.task_runs, run.definition.task_id, run, False)
+            _set_member(self.started_runs, run.definition.task_id, run, False)
+        if self.doubtful:
+            self.doubtful.pop(run, None)
+
+    def add_schedule(self, schedule: Schedule) -> None:
+        self.schedules[schedule.id] = schedule
+        census.recount(self.census, schedule, census.share_of_schedule(schedule))
+        if schedule.definition.recurs:
+            self.recurring_index.stale[schedule.id] = None
+            self.one_time_index.note_removal(schedule.id)
+        else:
+            self.one_time_index.stale[schedule.id] = None
+            self.recurring_index.note_removal(schedule.id)
+
+    def remove_schedule(self, schedule: Schedule) -> None:
+        if self.schedules.pop(schedule.id, None) is not None:
+            census.recount(self.census, schedule, None)
+            self.recurring_index.note_removal(schedule.id)
+            self.one_time_index.note_removal(schedule.id)
+
+    def add_cursor(self, cursor: Cursor) -> None:
+        self.cursors[cursor.id] = cursor
+        for schedule in cursor.schedules:
+            self.recurring_index.stale[schedule.id] = None
+
+    def _schedule_listing(self, schedule: Schedule, recurs: bool) -> Listing | None:
         definition = schedule.definition
-        shelf = (definition.action, schedule.state, definition.type)
-        terms = [work_term(definition), *label_terms(definition)]
-        if definition.applied_from:
-            terms.append(term("applied", definition.applied_from))
-        if (listed := self.schedules.by_id.get(schedule.id)) is not schedule:
-            self.pending_bytes += definition.size_bytes - (listed.definition.size_bytes if listed else 0)
-        self.schedules.put(schedule.id, schedule, int(self.next_at(schedule) or 0), shelf, terms)
-
-    def unlist_schedule(self, id: str) -> bool:
-        if listed := self.schedules.by_id.get(id):
-            self.pending_bytes -= listed.definition.size_bytes
-        return self.schedules.remove(id)
-
-    def count_stowed(self, stowed: Stowed, change: int) -> None:
-        self.head.stowed += change
-        self.head.stowed_runs += change * isinstance(stowed.work, Run)
-        self.head.stowed_bytes += change * stowed.schedule.definition.size_bytes
-
-    def list_run(self, run: Run) -> None:
-        shelf = (run.definition.action, run.state, "")
-        self.runs.put(run.id, run, int(run.scheduled_at), shelf, run_terms(run))
-
-    def runs_of(self, schedule_id: str) -> list[Run]:
-        own = self.runs.by_id.get(schedule_id)
-        runs = [*([own] if own else []), *self.runs.under(term("of", schedule_id))]
-        return [run for run in runs if run.definition.schedule_id == schedule_id]
-
-    def owners(self, run: Run) -> list[Schedule]:
-        """The live one-time schedules that this is the run of."""
-        own = self.schedules.by_id.get(run.definition.schedule_id)
-        owners = [own] if own and own.run_id == run.id else []
-        for id in run.shared_with:
-            if (sharer := self.schedules.by_id.get(id)) and sharer.run_id == run.id:
-                owners.append(sharer)
-        return owners
-
-    def doubts(self, run: Run) -> list[types.Step]:
-        """Its effects with an intent whose result nobody is about to report."""
-        if run.id not in self.open_steps:
-            return []
-        live = run.token if run.lease else None
-        return [
-            step
-            for step in self.open_steps.get(run.id, {}).values()
-            if any(is_open(intent) and (intent.outcome or intent.token != live) for intent in step.intents)
-        ]
-
-    def is_acting(self, run: Run) -> bool:
-        """Does its holder have a permit that it has not reported on?"""
-        if run.id not in self.open_steps:
-            return False
-        steps = self.open_steps[run.id].values()
-        return any(intent.token == run.token and not intent.outcome for step in steps for intent in step.intents)
+        if definition.recurs != recurs:
+            return None
+        bucket = Bucket(definition.action, schedule.state, definition.type)
+        return Listing(int(self.next_at(schedule) or 0), bucket, schedule_terms(definition))
 
 
-def is_open(intent: types.Intent) -> bool:
-    return intent.outcome in (types.OUTCOME_UNSPECIFIED, types.OUTCOME_UNKNOWN)
+def _run_listing(run: Run) -> Listing:
+    return Listing(int(run.scheduled_at), Bucket(run.definition.action, run.state, ""), run_terms(run))
 
 
-def work_term(definition: Definition) -> str:
-    return f"work\0{hash(definition.work)}"
-
-
-def label_terms(definition: Definition) -> list[str]:
-    return [term("label", *label) for label in definition.labels] if definition.labels else []
-
-
-def run_terms(run: Run) -> list[str]:
-    definition, terms = run.definition, label_terms(run.definition)
-    # A run that has its schedule's id is found by that, which spares most runs an entry.
-    if run.id != definition.schedule_id:
-        names = dict.fromkeys((definition.schedule_id, definition.task_id, *run.shared_with))
-        return terms + [term("of", name) for name in names if name != run.id]
-    return terms + [term("of", name) for name in run.shared_with] if run.shared_with else terms
+def _set_member(groups: dict[str, dict[Run, None]], name: str, run: Run, is_member: bool) -> None:
+    if is_member:
+        groups.setdefault(name, {})[run] = None
+    elif (group := groups.get(name)) is not None:
+        group.pop(run, None)
+        if not group:
+            del groups[name]

@@ -1,71 +1,64 @@
-"""What happens without being asked, at the end of every batch."""
-
-from itertools import islice
+"""What happens without being asked, after the commands of every batch."""
 
 from authority.clock.gate import Now
-from authority.core import attempts, cursors, leases, runs, stowing, waits
-from authority.core.batch import Batch
-from authority.core.dispatch import dispatch
-from authority.core.model import Run
+from authority.core.dispatch import named_leases, waking
+from authority.core.dispatch.dispatcher import Dispatcher
+from authority.core.runs import attempts
 from authority.core.state import State
+from authority.core.storage.transaction import Transaction
 
-_TIMERS_PER_BATCH = 1024  # Waking writes nothing, so fullness alone would not keep a batch short.
-_SHARE = 0.75  # Of a batch; the rest is kept for dispatch.
-
-
-def tick(batch: Batch, *, lapse: bool = True) -> None:
-    """`lapse` is false while heartbeats may still be on their way in."""
-    state = batch.state
-    while lapse and batch.fullness < _SHARE and (held := state.lapses.pop_until(batch.now.mono)):
-        if isinstance(held, Run):
-            attempts.check_lapse(batch, held)
-        else:
-            leases.check_lapse(batch, held)
-    leases.grant_vacant(batch)
-    # Priority must see a whole crowd. But batches that write can add to it for ever, so those do not wait.
-    waking = _fire_timers(batch) and not batch.fullness
-    stowing.settle_left_over(batch)
-    left_some = waking or dispatch(batch)
-    stowing.settle(batch)
-
-    state.more = left_some or batch.fullness >= _SHARE or (batch.held and not state.head.held)
-
-    trusted = batch.now.trusted is not None
-    told = state.sessions.values() if trusted != state.told_trusted else list(batch.frames)
-    for session in told:
-        batch.frames[session].clock_trusted = trusted
-    state.told_trusted = trusted
+_BATCH_SHARE = 0.75  # The rest of a batch is kept for dispatch.
 
 
-def _fire_timers(batch: Batch) -> bool:
-    """True if more are due. While the clock is uncertain none fires: nothing is dispatched, expired or skipped."""
-    state, bound = batch.state, batch.now.trusted
-    if bound is None:
-        return False
-    for run in list(islice(state.undated, _TIMERS_PER_BATCH)):
-        if batch.fullness >= _SHARE:
-            break
-        runs.give_date(batch, run)
-    # What was enqueued first must get into line first.
-    for _ in range(0 if state.undated else _TIMERS_PER_BATCH):
-        if batch.fullness >= _SHARE or (work := state.timers.pop_until(bound.earliest)) is None:
-            break
-        if not isinstance(work, Run):
-            cursors.wake(batch, work)
-        elif work.lease is None:
-            runs.wake(batch, work, bound.earliest)
-        else:
-            waits.end_those_due(batch, work)
-    return (timer := state.timers.first()) is not None and timer[0] <= bound.earliest
+def tick(tx: Transaction, *, may_lapse: bool, may_read: bool) -> None:
+    """`may_lapse` is false while heartbeats may still be on their way in.
+
+    With `may_read`, this may raise NotRead before it has granted anything. Call it again without.
+    """
+    state = tx.state
+    if may_lapse:
+        attempts.end_overdue(tx, _BATCH_SHARE)
+        named_leases.end_lapsed(tx, _BATCH_SHARE)
+    waking.fire_timers(tx, _BATCH_SHARE, may_read)
+    named_leases.grant_vacant(tx)
+
+    # If more timers are due than one batch can fire, delay dispatch, so that priority compares them all.
+    # A batch that writes may add to them for ever, so such a batch dispatches at once.
+    state.rate_opens_at = None
+    if _are_timers_due(state, tx.now) and not tx.buffer.write_count:
+        state.has_more = True
+    elif tx.now.trusted is not None and not tx.dispatch_held and state.ready.backlog:
+        state.has_more = Dispatcher(tx).dispatch() or tx.is_full(_BATCH_SHARE)
+    else:
+        state.has_more = tx.is_full(_BATCH_SHARE) or (tx.dispatch_held and not state.head.held)
+    _tell_clock_state(tx)
+
+
+def _are_timers_due(state: State, now: Now) -> bool:
+    at = state.timers.first_key()
+    return now.trusted is not None and at is not None and at <= waking.latest_to_fire(state, now.trusted.earliest)
+
+
+def _tell_clock_state(tx: Transaction) -> None:
+    state = tx.state
+    is_trusted = tx.now.trusted is not None
+    for session in state.sessions.values() if is_trusted != state.told_trusted else tx.frames:
+        tx.frames[session].clock_trusted = is_trusted
+    state.told_trusted = is_trusted
 
 
 def waits_us(state: State, now: Now) -> list[int]:
-    """How long until each next thing that a tick would do, if nothing is asked meanwhile."""
-    pauses = [0] if state.stowable or (state.vacant and not state.head.held) else []
-    if lapse := state.lapses.first():
-        pauses.append(lapse[0] - now.mono)
-    if now.trusted is not None:
-        timer, earliest = state.timers.first(), now.trusted.earliest
-        times = (timer[0] if timer else None, state.rate_opens_at, earliest if state.undated or state.more else None)
-        pauses += [at - earliest for at in times if at is not None]
-    return pauses
+    """How long it is until each next thing that a batch would do, if nothing is asked meanwhile."""
+    waits = [0] if state.to_evict or (state.vacant and not state.head.held) else []
+    for checks in (state.leases.checks, state.leases.timeouts, state.named_lease_checks):
+        if (mono := checks.first_key()) is not None:
+            waits.append(mono - now.mono)
+    if now.trusted is None:
+        return waits
+    if state.undated or state.has_more:
+        waits.append(0)
+    if (at := state.timers.first_key()) is not None and at == waking.latest_to_fire(state, at):
+        waits.append(at - now.trusted.earliest)
+    if state.rate_opens_at is not None:
+        waits.append(state.rate_opens_at - now.trusted.earliest)
+    return waits

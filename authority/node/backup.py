@@ -13,10 +13,9 @@ from typing import BinaryIO
 from google.protobuf.message import DecodeError
 
 from authority.clock.units import Revision
-from authority.core import keys
-from authority.core.records import FORMAT
-from authority.node.journal import Deposed, Journal
-from authority.node.seat import UnreadableHead, decode_head
+from authority.core.storage import keys, migration
+from authority.node.committer import Committer, Deposed
+from authority.node.heads import UnreadableHead, decode_head
 from authority.store.contract import UNDER, Head, Store, pages
 from authority.store.wire import records_pb2 as stored
 from worker_sdk.codes import check_namespace
@@ -141,16 +140,16 @@ async def restore(store: Store, raw: BinaryIO, contents: Contents, *, replace: b
         standing = _readable(await store.head(namespace), store.name, replace)
         if standing.accepted and not (standing.restoring or replace):
             raise Conflict(f"{store.name} already has work in the namespace {namespace!r}. Use --replace to lose that")
-    journals = {name: await _seize(store, name, head) for name, head in contents.heads.items()}
+    committers = {name: await _seize(store, name, head) for name, head in contents.heads.items()}
     try:
-        for journal in journals.values():
-            await _clear(journal)
+        for committer in committers.values():
+            await _clear(committer)
         for page in read_file(raw, "the backup"):
-            await journals[page.namespace].commit(dict(zip(page.keys, page.values, strict=True)))
+            await committers[page.namespace].commit(dict(zip(page.keys, page.values, strict=True)))
             progress(len(page.keys))
-        for journal in journals.values():
-            journal.head.restoring = False
-            await journal.commit({})
+        for committer in committers.values():
+            committer.head.restoring = False
+            await committer.commit({})
     except Deposed:
         raise Conflict(f"another restore into {store.name} has taken over") from None
 
@@ -165,7 +164,7 @@ def _readable(head: Head, store: str, replace: bool) -> stored.Head:
         raise
 
 
-async def _seize(store: Store, namespace: str, saved: Head) -> Journal:
+async def _seize(store: Store, namespace: str, saved: Head) -> Committer:
     """Depose any leader, and keep all out until the records are whole."""
     while True:
         standing = await store.head(namespace)
@@ -174,16 +173,18 @@ async def _seize(store: Store, namespace: str, saved: Head) -> Journal:
         # Sequences must go on rising at once. Tokens are raised further when dispatch is resumed.
         head.token_base = max(head.token_base + saved.revision - standing.revision, old.token_base)
         head.term, head.clock_acceptances = max(head.term, old.term), max(head.clock_acceptances, old.clock_acceptances)
-        head.format, head.process, head.host, head.address = FORMAT, secrets.token_hex(8), "", ""
+        migration.raise_format(head)
+        head.process = secrets.token_hex(8)
+        head.host = head.address = ""
         head.restoring = head.resigned = True
         head.held = "the store was restored from a backup, and has forgotten what happened since"
-        journal = Journal(store, namespace, head, standing.revision)
+        committer = Committer(store, namespace, head, standing.revision)
         with contextlib.suppress(Deposed):
-            await journal.commit({})
-            return journal
+            await committer.commit({})
+            return committer
 
 
-async def _clear(journal: Journal) -> None:
+async def _clear(committer: Committer) -> None:
     for start, stop, limit in _SECTIONS:
-        async for found in pages(journal.store, journal.namespace, start, stop, limit):
-            await journal.commit(dict.fromkeys(key for key, _ in found))
+        async for found in pages(committer.store, committer.namespace, start, stop, limit):
+            await committer.commit(dict.fromkeys(key for key, _ in found))

@@ -11,7 +11,7 @@ from authority.clock.gate import Now
 from authority.clock.sources import Source
 from authority.clock.trust import ROUNDS_TO_TRUST, Budget, Leap, Trust
 from authority.clock.units import Mono, Utc, spoken
-from authority.node import chores
+from authority.node import periodic
 from authority.store.wire import records_pb2 as stored
 from worker_sdk.errors import ClockUncertain, Conflict
 from worker_sdk.wire import authority_pb2 as api
@@ -64,7 +64,7 @@ class Clock:
     async def _watch(self) -> None:
         """Decisions judge the clock for themselves. This is so that an idle node notices too."""
         while True:
-            await chores.rest(_WATCH_S)
+            await periodic.rest(_WATCH_S)
             self.now()
 
     async def sample(self) -> None:
@@ -107,6 +107,16 @@ class Clock:
         head.ClearField("leap")
         if leap := self._trust.leap:
             head.leap.expected_us, head.leap.size_us = int(leap.expected_at(now.mono)), leap.size_us
+
+    def has_news_for(self, head: stored.Head, now: Now) -> bool:
+        """True if standbys, or this node after a restart, would misjudge the clock by what the head says."""
+        trust = self._trust
+        return (
+            head.uncertain != (now.trusted is None)
+            or head.HasField("leap") != (trust.leap is not None)
+            or head.overridden != (trust.override is not None)
+            or head.clock_acceptances != trust.acceptances
+        )
 
     def message(self) -> api.Clock:
         now, reading, trust = self.now(), self._read(), self._trust

@@ -8,7 +8,7 @@ frees it; only a cycle among frozen objects must wait, until the work has draine
 import gc
 from collections.abc import Callable
 
-from authority.node import chores
+from authority.node import periodic
 
 _MANY = 10_000
 _BUSY_S, _CALM_S = 0.1, 1.0
@@ -27,4 +27,4 @@ async def pace(in_memory: Callable[[], int]) -> None:
         elif was_many and count < _MANY * 0.75:
             was_many = False
             gc.unfreeze()
-        await chores.rest(_BUSY_S if was_many else _CALM_S)
+        await periodic.rest(_BUSY_S if was_many else _CALM_S)

@@ -2,18 +2,24 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
-from authority.core.batch import Batch
+from authority.core.commands import Command
 from worker_sdk.errors import ClockfenceError
 
-Command = Callable[[Batch], Any]
+
+class Lane(Enum):
+    """There are three, so that clients cannot crowd out the workers, nor either of them the heartbeats."""
+
+    HEARTBEATS = auto()
+    WORKERS = auto()
+    CLIENTS = auto()
 
 
-class Caller:
-    """Waits for the replies to all of its jobs."""
+class Waiter:
+    """Waits until each of one caller's jobs has its outcome."""
 
     def __init__(self) -> None:
         self._left = 0
@@ -24,50 +30,57 @@ class Caller:
         if jobs:
             await self._done.wait()
 
-    def hear(self) -> None:
+    def count_one(self) -> None:
         self._left -= 1
         if not self._left:
             self._done.set()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Job:
-    command: Command
-    caller: Caller | None
+    command: Command[Any]
+    waiter: Waiter | None = None
     outcome: Any = None  # The command's result, or its error.
 
     def reply(self) -> None:
-        if self.caller is not None:
-            self.caller.hear()
-            self.caller = None
+        if self.waiter is not None:
+            self.waiter.count_one()
+            self.waiter = None
 
 
 class Inbox:
-    """Three lanes, so that producers cannot crowd out the workers, nor either the heartbeats."""
-
     def __init__(self) -> None:
         self.heartbeats: deque[Job] = deque()
         self.workers: deque[Job] = deque()
         self.clients: deque[Job] = deque()
-        self.again: list[Job] = []  # Did not fit into the last batch.
+        self.deferred: list[Job] = []  # These did not fit into the last batch.
 
     def __bool__(self) -> bool:
-        return bool(self.heartbeats or self.again or self.workers or self.clients)
+        return bool(self.heartbeats or self.deferred or self.workers or self.clients)
 
-    def take_heartbeats(self) -> Iterator[Job]:
-        while self.heartbeats:
-            yield self.heartbeats.popleft()
+    def lane(self, lane: Lane) -> deque[Job]:
+        return self.clients if lane is Lane.CLIENTS else self.workers if lane is Lane.WORKERS else self.heartbeats
+
+    def take_heartbeats(self) -> list[Job]:
+        return _take(self.heartbeats, len(self.heartbeats))
 
     def take(self, most: int) -> list[Job]:
-        jobs, self.again = self.again, []
-        while len(jobs) < most and (self.workers or self.clients):
-            for lane in (self.workers, self.clients):
-                if lane:
-                    jobs.append(lane.popleft())
-        return jobs
+        """Workers and clients take turns, so that each gets its share of a batch that fills up."""
+        jobs = self.deferred
+        self.deferred = []
+        while len(jobs) < most and self.workers and self.clients:
+            jobs += (self.workers.popleft(), self.clients.popleft())
+        return jobs + _take(self.workers or self.clients, most - len(jobs))
 
     def refuse_all(self, error: ClockfenceError) -> None:
-        for job in (*self.take_heartbeats(), *self.take(len(self.again) + len(self.workers) + len(self.clients))):
-            if job.caller is not None:
+        for job in (*self.take_heartbeats(), *self.deferred, *self.workers, *self.clients):
+            if job.waiter is not None:
                 job.outcome = error
                 job.reply()
+        self.deferred.clear()
+        self.workers.clear()
+        self.clients.clear()
+
+
+def _take(lane: deque[Job], most: int) -> list[Job]:
+    return [lane.popleft() for _ in range(min(most, len(lane)))]

@@ -9,7 +9,7 @@ from typing import Protocol
 import structlog
 
 from authority.clock.units import SECOND_US, Mono, Utc
-from authority.node import chores
+from authority.node import periodic
 from authority.node.node import Node
 from authority.ops.conditions import SEVERITIES, Condition, Conditions
 from worker_sdk.wire import authority_pb2 as api
@@ -63,7 +63,7 @@ class Alerts:
                 log.exception("alerting_failed")  # It must go on looking, whatever else is wrong.
             changed.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(chores.until_next_s(_LOOK_S)):
+                async with asyncio.timeout(periodic.until_next_s(_LOOK_S)):
                     await changed.wait()
 
     def update(self, conditions: Iterable[Condition]) -> None:
@@ -88,8 +88,8 @@ class Alerts:
 
     def _is_unknowable(self, watch: _Watch) -> bool:
         """Losing the store does not mend a run in doubt."""
-        seat = self._node.seats.get(watch.condition.labels.get("namespace", ""))
-        return seat is not None and bool(seat.store_problem)
+        elector = self._node.electors.get(watch.condition.labels.get("namespace", ""))
+        return elector is not None and bool(elector.store_problem)
 
     def _fire(self, watch: _Watch) -> None:
         name, summary = watch.condition.name, watch.condition.summary

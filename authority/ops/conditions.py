@@ -7,13 +7,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from authority.clock.units import SECOND_US, Mono, spoken
-from authority.core import views
-from authority.core.catalog import shelve
-from authority.core.quota import MIB
+from authority.core.model.quota import MIB
+from authority.core.query import views
 from authority.core.state import State
 from authority.node.node import Node
 from authority.ops.text import inert
-from worker_sdk.enums import RunState
 
 SEVERITIES = {
     **dict.fromkeys(("ClockUncertain", "RunInDoubt", "EffectContradicted", "StoreUnavailable"), "critical"),
@@ -49,16 +47,18 @@ class Conditions:
     def now(self) -> Iterator[Condition]:
         yield from self._of_clock()
         yield from self._of_store()
-        for seat in self._node.seats.values():
-            if seat.leader is not None:
-                for found in self._of_work(seat.leader.state):
-                    labels = {"namespace": seat.namespace} | {name: inert(text) for name, text in found.labels.items()}
+        for elector in self._node.electors.values():
+            if elector.leader is not None:
+                for found in self._of_work(elector.leader.state):
+                    labels = {"namespace": elector.namespace} | {
+                        name: inert(text) for name, text in found.labels.items()
+                    }
                     yield Condition(found.name, inert(found.summary), labels, found.for_s)
 
     def _of_clock(self) -> Iterator[Condition]:
         source, clock = self._node.clock, self._node.clock.message()
         if not clock.trusted and not source.is_starting:
-            leads = any(seat.leader for seat in self._node.seats.values())
+            leads = any(elector.leader for elector in self._node.electors.values())
             summary = f"{'Work is held' if leads else 'This standby could not dispatch'}: {clock.reason}."
             yield Condition("ClockUncertain", summary, for_s=0 if source.was_ever_trusted else 3)
         worst_us = abs(clock.offset_us) + (clock.latest_us - clock.earliest_us) // 2
@@ -76,7 +76,7 @@ class Conditions:
 
     def _of_store(self) -> Iterator[Condition]:
         node, quota = self._node, self._node.quota
-        if problem := next((seat.store_problem for seat in node.seats.values() if seat.store_problem), ""):
+        if problem := next((elector.store_problem for elector in node.electors.values() if elector.store_problem), ""):
             yield Condition("StoreUnavailable", f"This node can store and dispatch nothing: {inert(problem)}.", for_s=2)
         if 0 < quota.store_bytes * _NEAR <= quota.used_bytes:
             use = f"{quota.used_bytes / MIB:,.0f} of {quota.store_bytes / MIB:,.0f} MiB"
@@ -98,33 +98,35 @@ class Conditions:
             yield Condition(
                 "RecordSetAside", f"{len(state.set_aside):,} stored records cannot be read, such as {first}."
             )
-        if state.no_room and not state.quota.store_is_near_full:
-            yield Condition("StoreNearQuota", f"New work is refused: {state.no_room}.")
-        for shelf in islice((shelf for shelf in state.runs.shelves if shelf.state is RunState.IN_DOUBT), _ACTIONS):
-            _, oldest = next(state.runs.walk([shelve(*shelf)[1]]))
-            hold = state.runs.by_id[oldest].hold
-            held = "" if hold is None else f"The oldest is held, because {hold.detail[:300]}. "
-            summary = f"{state.runs.shelves[shelf]:,} of {shelf.action} in doubt. {held}{explain(oldest)}"
-            yield Condition("RunInDoubt", summary, {"action": shelf.action})
-        for at, run_id, effect in state.tally.contradictions:
+        if state.work_refusal and not state.quota.store_is_near_full:
+            yield Condition("StoreNearQuota", f"New work is refused: {state.work_refusal}.")
+        for action, (count, oldest) in islice(views.doubts_by_action(state).items(), _ACTIONS):
+            if oldest is None:
+                advice = f"Run: clockfence run list{where} --state in_doubt --action={shlex.quote(action)}"
+            elif oldest.hold is None:
+                advice = explain(oldest.id)
+            else:
+                advice = f"The oldest is held, because {oldest.hold.detail[:300]}. {explain(oldest.id)}"
+            yield Condition("RunInDoubt", f"{count:,} of {action} in doubt. {advice}", {"action": action})
+        for at, run_id, effect in state.metrics.contradictions:
             if now.mono - at < _CONTRADICTED_FOR_US:
                 summary = f"A late report contradicts the recorded outcome of {effect!r}. {explain(run_id)}"
                 yield Condition("EffectContradicted", summary, {"run": run_id})
         failed, ended = self._recent_endings(state, now.mono)
         if failed and failed >= _FAILING_SHARE * ended:
             summary = f"{failed:,} of the {ended:,} runs that ended in the last 5 min failed. "
-            yield Condition("RunsFailing", summary + explain(state.tally.last_failed))
-        for action, count in islice(views.unstaffed(state).items(), _ACTIONS):
+            yield Condition("RunsFailing", summary + explain(state.metrics.last_failed))
+        for action, count in islice(views.due_without_worker(state).items(), _ACTIONS):
             summary = f"{count:,} due for {action}, which no connected worker handles."
             yield Condition("NoWorker", summary, {"action": action}, for_s=15)
         if now.trusted is not None and not state.head.held:
             late = ((a, w) for a, w in views.longest_waits(state, now).items() if w[0] > self._overdue_after_us)
             for action, (wait_us, id) in islice(late, _ACTIONS):
-                summary = f"{state.queues.backlog[action]:,} due for {action}; the next for {spoken(wait_us)}. "
+                summary = f"{state.ready.backlog[action]:,} due for {action}; the next for {spoken(wait_us)}. "
                 yield Condition("Overdue", summary + explain(id), {"action": action}, for_s=3)
 
     def _recent_endings(self, state: State, now: Mono) -> tuple[int, int]:
-        counts, seen = state.tally.counts, self._endings[state.namespace]
+        counts, seen = state.metrics.counts, self._endings[state.namespace]
         failed, succeeded = counts["run_failed"], counts["run_succeeded"]
         if not seen:
             seen.append((now, 0, 0))

@@ -11,9 +11,9 @@ from importlib import resources
 
 from aiohttp import web
 
-from authority.api.access import Access, Caller, Unknown
+from authority.api.access import Access, Principal, Unknown
+from authority.api.gateway import Caller
 from authority.node.node import Node
-from authority.node.seat import Seat
 from authority.ops import metrics
 from authority.ops.delivery import Webhook
 from authority.ops.overview import Overview
@@ -22,7 +22,7 @@ from authority.store.contract import StoreError
 from worker_sdk.address import Address
 from worker_sdk.errors import ClockfenceError, Denied, InvalidRequest, LimitExceeded, NotFound
 
-Page = Callable[[web.Request, Caller], Awaitable[web.Response]]
+Page = Callable[[web.Request, Principal], Awaitable[web.Response]]
 
 _ASSETS = {
     "/": ("index.html", "text/html"),
@@ -92,7 +92,7 @@ class Site:
 
         return handle
 
-    def _identify(self, request: web.Request) -> Caller:
+    def _identify(self, request: web.Request) -> Principal:
         if self._tls and self._tls.verify_mode != ssl.CERT_NONE and not request.get_extra_info("peercert"):
             raise Denied("this page needs a client certificate")
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
@@ -101,37 +101,39 @@ class Site:
                 token = base64.b64decode(token).decode().partition(":")[2]
         return self._access.caller(token.strip())
 
-    async def _asset(self, request: web.Request, caller: Caller) -> web.Response:
+    async def _asset(self, request: web.Request, principal: Principal) -> web.Response:
         name, kind = _ASSETS[request.path]
         return web.Response(text=(resources.files(__package__) / "page" / name).read_text("utf-8"), content_type=kind)
 
-    async def _metrics(self, request: web.Request, caller: Caller) -> web.Response:
-        body = metrics.render(self._node, self._receivers, caller.sees)
+    async def _metrics(self, request: web.Request, principal: Principal) -> web.Response:
+        body = metrics.render(self._node, self._receivers, principal.sees)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
-    async def _data(self, request: web.Request, caller: Caller) -> web.Response:
-        seat, text = self._seat(request, caller), request.query.get("q", "")[:512]
+    async def _data(self, request: web.Request, principal: Principal) -> web.Response:
+        caller, text = self._caller(request, principal), request.query.get("q", "")[:512]
         async with self._turns:
             match request.match_info["what"]:
                 case "summary":
-                    visible = sorted(filter(caller.sees, self._node.seats))
-                    answer = await self._overview.summary(seat) | {"namespaces": visible}
+                    visible = sorted(filter(principal.sees, self._node.electors))
+                    answer = await self._overview.summary(caller) | {"namespaces": visible}
                 case "search":
-                    answer = await self._overview.search(seat, text)
+                    answer = await self._overview.search(caller, text)
                 case "story":
-                    answer = await self._overview.story(seat, text)
+                    answer = await self._overview.story(caller, text)
                 case _:
                     raise NotFound("there is no such page")
         return web.Response(text=to_json(answer), content_type="application/json")
 
-    def _seat(self, request: web.Request, caller: Caller) -> Seat:
+    def _caller(self, request: web.Request, principal: Principal) -> Caller:
         # Any web site can point a name of its own at 127.0.0.1, and have a visitor's browser read from it.
         unguarded = self._access.is_open and self._tls is None and self._address.is_loopback
         if unguarded and not re.fullmatch(r"(localhost|127[\d.]+|\[::1\])(:\d+)?", request.host):
             raise Denied("without --tokens, this page answers only as localhost")
-        visible = [name for name in ("default", *self._node.seats) if name in self._node.seats and caller.sees(name)]
+        visible = [
+            name for name in ("default", *self._node.electors) if name in self._node.electors and principal.sees(name)
+        ]
         namespace = request.query.get("namespace") or next(iter(visible), "default")
-        caller.check("GetStatus", namespace)
-        if namespace not in self._node.seats:
+        principal.check("GetStatus", namespace)
+        if namespace not in self._node.electors:
             raise NotFound(f"this node does not serve the namespace {namespace!r}")
-        return self._node.seats[namespace]
+        return Caller(principal, namespace, request.remote or "")

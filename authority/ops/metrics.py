@@ -7,11 +7,11 @@ from typing import Any
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from authority.core import views
+from authority.core.metrics import BUCKETS_US, Histogram
+from authority.core.query import views
 from authority.core.state import State
-from authority.core.tally import BUCKETS_US, Histogram
+from authority.node.elector import Elector
 from authority.node.node import Node
-from authority.node.seat import Seat
 from authority.ops.conditions import SEVERITIES
 from authority.ops.delivery import Webhook
 from worker_sdk.enums import RunState, ScheduleState
@@ -27,7 +27,9 @@ _EVENTS = (
 def render(node: Node, receivers: Sequence[Webhook], sees: Callable[[str], bool]) -> bytes:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Scrape(node, receivers, [seat for seat in node.seats.values() if sees(seat.namespace)]))
+    registry.register(
+        _Scrape(node, receivers, [elector for elector in node.electors.values() if sees(elector.namespace)])
+    )
     return generate_latest(registry)
 
 
@@ -39,8 +41,8 @@ def _gauge(name: str, help: str, values: float | dict[Any, float], *labels: str)
 
 
 class _Scrape:
-    def __init__(self, node: Node, receivers: Sequence[Webhook], seats: Sequence[Seat]) -> None:
-        self._node, self._receivers, self._seats = node, receivers, seats
+    def __init__(self, node: Node, receivers: Sequence[Webhook], electors: Sequence[Elector]) -> None:
+        self._node, self._receivers, self._electors = node, receivers, electors
 
     def collect(self) -> Iterator[Metric]:
         yield from self._clock()
@@ -64,7 +66,9 @@ class _Scrape:
 
     def _node_itself(self) -> Iterator[Metric]:
         node = self._node
-        yield _gauge("store_up", "1 if the store answers.", not any(seat.store_problem for seat in node.seats.values()))
+        yield _gauge(
+            "store_up", "1 if the store answers.", not any(elector.store_problem for elector in node.electors.values())
+        )
         yield _gauge("store_used_bytes", "What the store holds.", node.quota.used_bytes)
         yield _gauge("store_quota_bytes", "What it can hold.", node.quota.store_bytes or float("nan"))
         firing = {(name,): float(sum(alert.name == name for alert in node.alerts)) for name in SEVERITIES}
@@ -75,7 +79,7 @@ class _Scrape:
         yield family
 
     def _namespaces(self) -> Iterator[Metric]:
-        now, states = self._node.clock.now(), [seat.leader.state for seat in self._seats if seat.leader]
+        now, states = self._node.clock.now(), [elector.leader.state for elector in self._electors if elector.leader]
 
         def each(name: str, help: str, value: Callable[[State], float]) -> Metric:
             return _gauge(name, help, {(state.namespace,): value(state) for state in states}, "namespace")
@@ -83,20 +87,20 @@ class _Scrape:
         def longest_wait_s(state: State) -> float:
             return max((wait_us for wait_us, _ in views.longest_waits(state, now).values()), default=0) / 1e6
 
-        leads = {(seat.namespace,): float(seat.leader is not None) for seat in self._seats}
+        leads = {(elector.namespace,): float(elector.leader is not None) for elector in self._electors}
         yield _gauge("leader", "1 if this node leads.", leads, "namespace")
         yield each("term", "Rises with each change of leader.", lambda state: state.head.term)
         yield each(
             "dispatch_held", "1 after a restore or a rewind, until resumed.", lambda state: bool(state.head.held)
         )
         yield each("workers", "Connected.", lambda state: len(state.sessions))
-        yield each("backlog", "Due, and not yet claimed.", lambda state: len(state.queues.places))
-        yield each("unstaffed", "Due, with no worker for its action.", lambda s: sum(views.unstaffed(s).values()))
+        yield each("backlog", "Due, and not yet claimed.", lambda state: len(state.ready.places))
+        yield each(
+            "unstaffed", "Due, with no worker for its action.", lambda s: sum(views.due_without_worker(s).values())
+        )
         yield each("overdue_seconds", "The longest that work next in turn has been due.", longest_wait_s)
         yield each("records_set_aside", "Stored, and unreadable.", lambda state: len(state.set_aside))
-        yield each(
-            "pending_bytes", "Counted against --max-pending-size.", lambda s: s.pending_bytes + s.head.stowed_bytes
-        )
+        yield each("pending_bytes", "Counted against --max-pending-size.", lambda s: s.pending_bytes)
         yield each("history_bytes", "Counted against --retention-size.", lambda state: state.head.history_bytes)
         runs: dict[tuple[str, ...], float] = {}
         schedules: dict[tuple[str, ...], float] = {}
@@ -109,17 +113,17 @@ class _Scrape:
 
     def _counts(self) -> Iterator[Metric]:
         events = CounterMetricFamily("clockfence_events", "Decided by this node.", labels=["namespace", "event"])
-        for seat in self._seats:
-            for event, count in (dict.fromkeys(_EVENTS, 0) | seat.tally.counts).items():
-                events.add_metric([seat.namespace, event], count)
+        for elector in self._electors:
+            for event, count in (dict.fromkeys(_EVENTS, 0) | elector.metrics.counts).items():
+                events.add_metric([elector.namespace, event], count)
         yield events
-        yield self._histogram("lateness_seconds", "From due to claimed.", lambda seat: seat.tally.lateness)
-        yield self._histogram("commit_seconds", "One guarded commit.", lambda seat: seat.tally.commits)
+        yield self._histogram("lateness_seconds", "From due to claimed.", lambda elector: elector.metrics.lateness)
+        yield self._histogram("commit_seconds", "One guarded commit.", lambda elector: elector.metrics.commits)
 
-    def _histogram(self, name: str, help: str, of: Callable[[Seat], Histogram]) -> Metric:
+    def _histogram(self, name: str, help: str, of: Callable[[Elector], Histogram]) -> Metric:
         family = HistogramMetricFamily(f"clockfence_{name}", help, labels=["namespace"])
         bounds = [*(str(us / 1e6) for us in BUCKETS_US), "+Inf"]
-        for seat in self._seats:
-            buckets = list(zip(bounds, accumulate(of(seat).counts), strict=True))
-            family.add_metric([seat.namespace], buckets, of(seat).sum_us / 1e6)
+        for elector in self._electors:
+            buckets = list(zip(bounds, accumulate(of(elector).counts), strict=True))
+            family.add_metric([elector.namespace], buckets, of(elector).sum_us / 1e6)
         return family

@@ -12,9 +12,16 @@ Writes = Mapping[bytes, bytes | None]
 
 UNDER = b"\xff"  # No key holds this byte, since UTF-8 does not.
 
-# What etcd takes in one transaction with its default limits, less a margin.
-MAX_WRITES = 4000
-MAX_BYTES = 1_400_000
+
+class CommitLimits(NamedTuple):
+    """The most that one commit may hold."""
+
+    writes: int
+    bytes: int
+
+
+ETCD_LIMITS = CommitLimits(4000, 1_400_000)
+"""What etcd takes in one transaction with its default settings, less a margin. Every store takes at least this."""
 
 
 class StoreError(Exception):
@@ -51,6 +58,9 @@ class Store(Reader, Protocol):
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def limits(self) -> CommitLimits: ...
 
     async def head(self, namespace: str) -> Head: ...
 

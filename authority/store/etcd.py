@@ -7,7 +7,7 @@ import secrets
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 from authority.clock.units import Revision
-from authority.store.contract import NO_HEAD, UNDER, Head, Page, Reader, StoreError, Writes
+from authority.store.contract import ETCD_LIMITS, NO_HEAD, UNDER, Head, Page, Reader, StoreError, Writes
 from authority.store.etcd_client import Cluster, EtcdClient
 from authority.store.etcd_upkeep import Compaction, Upkeep, pin_key
 from authority.store.wire import kv_pb2 as kv
@@ -20,6 +20,8 @@ _PIN_EVERY_S = 5.0
 
 
 class EtcdStore:
+    limits = ETCD_LIMITS
+
     def __init__(self, cluster: Cluster, prefix: str, compaction: Compaction = "auto") -> None:
         self.name = f"etcd://{','.join(map(str, cluster.members))}/{prefix}"
         self._client = EtcdClient(cluster)

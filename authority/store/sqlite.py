@@ -11,7 +11,18 @@ from pathlib import Path
 from typing import TypeVar
 
 from authority.clock.units import Revision
-from authority.store.contract import NO_HEAD, UNDER, Head, Page, Reader, StoreError, StoreFull, Usage, Writes
+from authority.store.contract import (
+    NO_HEAD,
+    UNDER,
+    CommitLimits,
+    Head,
+    Page,
+    Reader,
+    StoreError,
+    StoreFull,
+    Usage,
+    Writes,
+)
 from worker_sdk.errors import ClockfenceError
 
 T = TypeVar("T")
@@ -31,6 +42,8 @@ _ROWS_PER_STATEMENT = 300
 
 
 class SqliteStore:
+    limits = CommitLimits(8000, 4_000_000)  # SQLite takes more, but a larger batch would stall the event loop.
+
     def __init__(self, path: str) -> None:
         self.name, self._path = f"sqlite:{path}", path
         try:

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from authority.clock.units import SECOND_US, Utc
 from authority.testing.virtual import VirtualTime
 from worker_sdk._attempt import Attempt
-from worker_sdk._crew import Crew
+from worker_sdk._executor import Executor
 from worker_sdk._replay.branches import Survey
 from worker_sdk._replay.frames import Timer
 from worker_sdk._replay.replayer import Replayer
@@ -15,8 +15,8 @@ _ENDLESS_S = 10.0  # Of real time. A branch that is busy for so long without a d
 
 
 class AwakeRuns:
-    def __init__(self, crew: Crew, time: VirtualTime) -> None:
-        self._crew = crew
+    def __init__(self, executor: Executor, time: VirtualTime) -> None:
+        self._executor = executor
         self._time = time
         self._busy_since: WeakKeyDictionary[Attempt, dict[object, float]] = WeakKeyDictionary()
         self._timeouts: dict[object, tuple[Utc, Timer]] = {}
@@ -32,7 +32,7 @@ class AwakeRuns:
     def timeouts_us(self) -> list[int]:
         """How long until each timeout that a handler has put around a wait."""
         now, known = asyncio.get_running_loop().time(), self._timeouts
-        surveys = filter(None, map(_survey, self._crew.attempts.values()))
+        surveys = filter(None, map(_survey, self._executor.attempts.values()))
         self._timeouts = {
             timer.identity: known.get(timer.identity) or (self._time.true + int((timer.when - now) * SECOND_US), timer)
             for survey in surveys
@@ -42,7 +42,7 @@ class AwakeRuns:
 
     def expire_timeouts(self) -> None:
         due = {identity for identity, (at, _) in self._timeouts.items() if at <= self._time.true}
-        for survey in filter(None, map(_survey, self._crew.attempts.values())):
+        for survey in filter(None, map(_survey, self._executor.attempts.values())):
             for timer in survey.timers:
                 if timer.identity in due:
                     timer.expire()

@@ -57,7 +57,7 @@ class Kit:
 
     def add_worker(self, worker: Worker) -> Worker:
         """Serve its handlers, which must be registered by now. Its address is ignored."""
-        self._on_loop(lambda: self.world.hire(worker))
+        self._on_loop(lambda: self.world.start_worker(worker))
         return worker
 
     def deploy(self, worker: Worker, *others: Worker) -> Worker:

@@ -9,11 +9,12 @@ from itertools import islice
 from sortedcontainers import SortedDict
 
 from authority.clock.units import Revision
-from authority.store.contract import MAX_BYTES, MAX_WRITES, NO_HEAD, UNDER, Head, Page, Reader, Usage, Writes
+from authority.store.contract import ETCD_LIMITS, NO_HEAD, UNDER, Head, Page, Reader, Usage, Writes
 
 
 class MemoryStore:
     name = "memory"
+    limits = ETCD_LIMITS
 
     def __init__(self) -> None:
         self._heads: dict[str, Head] = {}
@@ -27,8 +28,8 @@ class MemoryStore:
 
     async def commit(self, namespace: str, compared: Revision, head: bytes | None, writes: Writes) -> Head:
         size = sum(len(key) + len(value or b"") for key, value in writes.items())
-        assert len(writes) <= MAX_WRITES, "etcd would refuse this batch"
-        assert size <= MAX_BYTES, "etcd would refuse this batch"
+        assert len(writes) <= ETCD_LIMITS.writes, "etcd would refuse this batch"
+        assert size <= ETCD_LIMITS.bytes, "etcd would refuse this batch"
         if self._heads.get(namespace, NO_HEAD).revision == compared:
             if head is not None:
                 self._heads[namespace] = Head(Revision(compared + 1), head)

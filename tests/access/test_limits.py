@@ -8,8 +8,8 @@ from pathlib import Path
 import grpc
 import pytest
 
-from authority.api import door
-from authority.core import limits
+from authority.api import admission
+from authority.core.model import limits
 from worker_sdk import LimitExceeded
 from worker_sdk.wire import authority_pb2 as api
 
@@ -45,15 +45,15 @@ def test_a_run_with_too_many_steps_fails_with_the_limit(kit, hire, monkeypatch):
 
 
 def test_one_connection_cannot_take_every_call_or_byte(monkeypatch):
-    monkeypatch.setattr(door, "CALLS_PER_CONNECTION", 2)
-    entry = door.Door()
+    monkeypatch.setattr(admission, "CALLS_PER_CONNECTION", 2)
+    entry = admission.Admission()
     with entry.admit("greedy") as first, entry.admit("greedy") as second, entry.admit("other") as other:
         with pytest.raises(LimitExceeded, match="2 calls in flight"), entry.admit("greedy"):
             pass
-        assert [visit.hold(door.BYTES_PER_CONNECTION) for visit in (first, second, other)] == [True, False, True]
+        assert [visit.hold(admission.BYTES_PER_CONNECTION) for visit in (first, second, other)] == [True, False, True]
         assert second.hold(100)
     with entry.admit("greedy") as again:
-        assert again.hold(door.BYTES_PER_CONNECTION)
+        assert again.hold(admission.BYTES_PER_CONNECTION)
 
 
 async def test_a_client_that_never_reads_or_never_finishes_asking_holds_little(stage, client):

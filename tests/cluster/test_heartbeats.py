@@ -29,7 +29,7 @@ async def test_only_a_large_fleet_with_long_leases_gathers_heartbeats(leader, wo
     tokens = asyncio.Queue()
 
     for _ in range(2):
-        leader.post_heartbeat(lambda batch: tokens.put_nowait(batch.token), may_wait_us)
+        leader.post_heartbeat(Mock(apply=lambda tx: tokens.put_nowait(tx.token)), may_wait_us)
 
     assert leader.is_idle == waits
     assert await tokens.get() == await tokens.get()

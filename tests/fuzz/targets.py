@@ -8,15 +8,18 @@ from unittest import mock
 from authority.clock import ntp_packet
 from authority.clock.bound import Bound, Reading
 from authority.clock.gate import Now
-from authority.core import keys, recovery
-from authority.core.batch import UNREADABLE, Batch
-from authority.core.quota import Quota
-from authority.core.records import decode_stowed
-from authority.core.state import State
+from authority.core.metrics import Metrics
+from authority.core.model.quota import Quota
+from authority.core.query.views import run_message, schedule_message
+from authority.core.state import Pace, State
+from authority.core.storage import keys, migration, recovery
+from authority.core.storage.buffer import Buffer
+from authority.core.storage.flush import flush
+from authority.core.storage.transaction import Transaction
 from authority.core.tick import tick
-from authority.core.views import run_message, schedule_message
 from authority.node import backup
 from authority.store import url
+from authority.store.contract import ETCD_LIMITS
 from authority.store.wire import records_pb2 as stored
 from authority.timetable.cron import cron
 from chaos.ntp_server import reply
@@ -26,7 +29,11 @@ from worker_sdk.values import MAX_DURATION_US, seconds
 
 NONCE = b"12345678"
 NOW_US = 1_800_000_000_000_000
-OPEN_RECORDS = [(key, value) for key, value in records_of_format(1) if key.startswith(b"open/")]
+OPEN_RECORDS = [
+    (key, value, number) for number in (1, 2) for key, value in records_of_format(number) if key.startswith(b"open/")
+]
+EVICTED_RECORDS = [(key, value) for key, value in records_of_format(2) if key.startswith(keys.EVICTED)]
+STOWED_RECORDS = [(key, value) for key, value in records_of_format(1) if key.startswith(migration.OLD_RECORDS)]
 
 
 def text(data):
@@ -68,28 +75,50 @@ def backup_file(data):
             backup.check_file(io.BytesIO(file), "it")
 
 
+def _transaction():
+    bound = Bound(NOW_US, NOW_US)
+    state = State("default", stored.Head(), Quota(), Metrics(), Pace())
+    return Transaction(state, Now(0, NOW_US, "ntp", bound, bound), 10**6, Buffer(*ETCD_LIMITS))
+
+
+def _go_on(tx):
+    """A leader must be able to show what it has loaded, and to take a turn."""
+    for schedule in tx.state.schedules.values():
+        schedule_message(schedule, tx.state.next_at(schedule))
+    for run in tx.state.runs.values():
+        run_message(run, tx.now)
+    tx.now = Now(10**9, NOW_US, "ntp", tx.now.bound, tx.now.bound)
+    tick(tx, may_lapse=True, may_read=False)
+    flush(tx)
+
+
 def stowed_record(data):
-    with contextlib.suppress(*UNREADABLE):
-        schedule, _, at = decode_stowed(data)
-        schedule_message(schedule, at)
+    """The first byte says which record of a sound store the rest replaces."""
+    tx = _transaction()
+    migration.convert(tx, STOWED_RECORDS[sum(data[:1]) % len(STOWED_RECORDS)][0], data[1:])
+    _go_on(tx)
+
+
+def evicted_record(data):
+    key = EVICTED_RECORDS[sum(data[:1]) % len(EVICTED_RECORDS)][0]
+    tx = _transaction()
+    tx.state.evicted["tasks"] = 1
+    tx.buffer.fetched[key] = data[1:]
+    tx.load_to_keep(key.removeprefix(keys.EVICTED).decode(), b"wake")
+    _go_on(tx)
 
 
 def stored_record(data):
-    """The first byte says which record of a sound store the rest replaces. A leader must still start, and answer."""
-    records = dict(OPEN_RECORDS) | {OPEN_RECORDS[sum(data[:1]) % len(OPEN_RECORDS)][0]: data[1:]}
-    bound = Bound(NOW_US, NOW_US)
-    batch = Batch(State("default", stored.Head(), Quota()), Now(0, NOW_US, "ntp", bound, bound), 10**6)
-    for kind in recovery.ORDER:
+    damaged_key, _, number = OPEN_RECORDS[sum(data[:1]) % len(OPEN_RECORDS)]
+    records = {key: value for key, value, of_format in OPEN_RECORDS if of_format == number} | {damaged_key: data[1:]}
+    tx = _transaction()
+    loading = recovery.Recovery(tx.state)
+    for prefix in recovery.PREFIXES:
         for key, value in records.items():
-            if key.startswith(keys.opened(kind, "")):
-                recovery.load(batch, kind, key, value)
-    recovery.start(batch)
-    for schedule in batch.state.schedules.by_id.values():
-        schedule_message(schedule, batch.state.next_at(schedule))
-    for run in batch.state.runs.by_id.values():
-        run_message(run, batch.now)
-    batch.now = Now(10**9, NOW_US, "ntp", bound, bound)
-    tick(batch)
+            if key.startswith(prefix):
+                loading.load(prefix, key, value)
+    loading.finish(tx)
+    _go_on(tx)
 
 
 _PAGES = [
@@ -102,7 +131,8 @@ SEEDS = {
     cron_expression: [b"0 9 * * mon#2", b"*/15 2-4 L feb,mar 5L", b"@daily"],
     store_url: [b"sqlite:~/a.db", b"etcd://u:p@[::1]:2379,b/x?ca=c&compact=never&password_file=f"],
     backup_file: [b"clockfence backup\n" + b"".join(p.ByteSize().to_bytes(4) + p.SerializeToString() for p in _PAGES)],
-    stowed_record: [value for key, value in records_of_format(1) if key.startswith(b"later/")],
-    stored_record: [bytes([number]) + value for number, (_, value) in enumerate(OPEN_RECORDS)],
+    stowed_record: [bytes([number]) + value for number, (_, value) in enumerate(STOWED_RECORDS)],
+    evicted_record: [bytes([number]) + value for number, (_, value) in enumerate(EVICTED_RECORDS)],
+    stored_record: [bytes([number]) + value for number, (_, value, _) in enumerate(OPEN_RECORDS)],
 }
 """Sound inputs for each, to mutate."""

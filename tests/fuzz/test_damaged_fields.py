@@ -3,18 +3,27 @@
 import pytest
 
 from authority.store.wire import records_pb2 as stored
-from tests.fuzz.targets import OPEN_RECORDS, SEEDS, stored_record, stowed_record
+from tests.fuzz.targets import OPEN_RECORDS, SEEDS, evicted_record, stored_record, stowed_record
 from worker_sdk.wire import types_pb2 as types
 
 KINDS = {
     b"run": stored.Run,
     b"schedule": stored.Schedule,
-    b"task": stored.Task,
+    b"task": stored.Cursor,
+    b"claims": stored.Claims,
     b"step": stored.Step,
     b"lease": stored.NamedLease,
     b"starts": stored.Starts,
 }
-ENCODED = {"definition": types.Definition, "schedule": stored.Schedule, "run": stored.Run, "task": stored.Task}
+ENCODED = {
+    "definition": types.Definition,
+    "schedule": stored.Schedule,
+    "run": stored.Run,
+    "cursor": stored.Cursor,
+    "runs": stored.Run,
+    "schedules": stored.Schedule,
+    "grant": types.Claim,
+}
 
 
 def wrong_values(field, value):
@@ -39,6 +48,10 @@ def damaged(message, whole=None):
         elif hasattr(value, "add"):
             for item in value:
                 yield from damaged(item, whole)
+        elif field.name in ENCODED and not isinstance(value, bytes):
+            for wrong in wrong_values(field, value[0]):
+                value[0] = wrong
+                yield whole.SerializeToString()
         elif not hasattr(value, "clear") and not hasattr(value, "append"):
             for wrong in wrong_values(field, value):
                 setattr(message, field.name, wrong)
@@ -50,16 +63,17 @@ def damaged(message, whole=None):
 
 @pytest.mark.parametrize("number", range(len(OPEN_RECORDS)))
 def test_a_leader_starts_whatever_one_field_holds(number):
-    key, value = OPEN_RECORDS[number]
+    key, value, _ = OPEN_RECORDS[number]
     versions = set(damaged(KINDS[key.split(b"/")[1]].FromString(value)))
     assert len(versions) > 3
     for version in sorted(versions):
         stored_record(bytes([number]) + version)
 
 
-@pytest.mark.parametrize("value", SEEDS[stowed_record])
-def test_a_stowed_record_is_read_or_refused_whatever_one_field_holds(value):
-    versions = set(damaged(stored.Stowed.FromString(value)))
-    assert len(versions) > 3
-    for version in sorted(versions):
-        stowed_record(version)
+@pytest.mark.parametrize(("target", "kind"), [(stowed_record, stored.Stowed), (evicted_record, stored.EvictedTask)])
+def test_a_record_that_is_out_of_memory_is_loaded_or_set_aside_whatever_one_field_holds(target, kind):
+    for seed in SEEDS[target]:
+        versions = set(damaged(kind.FromString(seed[1:])))
+        assert len(versions) > 3
+        for version in sorted(versions):
+            target(seed[:1] + version)

@@ -114,7 +114,7 @@ async def test_a_leap_of_every_source_stays_latched_across_a_restart(either):
         return (await client.clock()).latched
 
     await until(latched)
-    await client.get_run("later")  # Any answer waits for a commit, which stores the latch.
+    await client.get_run("later")  # The batch that answers this has stored the latch.
     authority.kill()
     authority.start()
     asked = either.ntp[0].requests

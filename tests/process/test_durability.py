@@ -80,15 +80,15 @@ async def test_the_same_delivery_twice_gives_one_effect(either):
         await run.effect("email", lambda permit: sent.append(run.id))
 
     async with worker:
-        crew = worker._running[0]
-        deliver, seen = crew.delivered, []
-        crew.delivered = lambda *delivery: (seen.append(delivery), deliver(*delivery), deliver(*delivery))
+        executor = worker._running[0]
+        deliver, seen = executor.delivered, []
+        executor.delivered = lambda *delivery: (seen.append(delivery), deliver(*delivery), deliver(*delivery))
         await client.enqueue("send", id="job")
         await client.wait("job")
-        await until(lambda: not crew.attempts)
-        crew._over.clear()  # As if the copy came so late that only the authority can tell.
+        await until(lambda: not executor.attempts)
+        executor._over.clear()  # As if the copy came so late that only the authority can tell.
         deliver(*seen[0])
-        await until(lambda: not crew.attempts)
+        await until(lambda: not executor.attempts)
         assert not (await client.enqueue("send", id="job")).created
     assert sent == ["job"]
     assert (await client.status()).counts["stale_token_refused"] == 1

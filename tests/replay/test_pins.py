@@ -310,7 +310,7 @@ def test_a_cancelled_call_that_new_code_awaits_raises_until_it_is_forgotten(kit,
 
 
 def test_pins_count_against_the_limit_on_steps(job, monkeypatch):
-    monkeypatch.setattr("authority.core.limits.STEPS_PER_RUN", 5)
+    monkeypatch.setattr("authority.core.model.limits.STEPS_PER_RUN", 5)
 
     async def handler(run):
         for number in range(10):

@@ -1,9 +1,9 @@
 import pytest
 
 
-@pytest.fixture(params=["in memory", "stowed"])
+@pytest.fixture(params=["in memory", "evicted"])
 def kit(request, clockfence):
-    """Stowing must change nothing that a user can see, so every test here runs both ways."""
-    if request.param == "stowed":
+    """Eviction must change nothing that a user can see, so every test here runs both ways."""
+    if request.param == "evicted":
         clockfence.world.quota.resident = 0
     return clockfence

@@ -4,15 +4,16 @@ from datetime import timedelta
 
 import pytest
 
-from authority.core import tick
+from authority.core.state import Pace
 
 CROWD = 10
 SOON = timedelta(seconds=2)  # A worker that has been silent for long is given nothing.
 
 
 @pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
-    monkeypatch.setattr(tick, "_TIMERS_PER_BATCH", 2)
+def small_batches(kit):
+    kit.world.pace = Pace(timers=2)
+    kit.restart()
 
 
 def pause_and_resume(kit):
@@ -58,3 +59,20 @@ def test_the_highest_priority_goes_first_from_the_back_of_a_crowd(kit, hire):
     kit.advance(60)
 
     assert [run.payload for run in seen] == [9] + [0] * CROWD
+
+
+@pytest.mark.parametrize("change", [{"key": "account"}, {"payload": 2}, {"priority": 3}], ids=str)
+def test_a_replaced_schedule_does_not_overlap_its_own_earlier_run(kit, hire, change):
+    async def body(run):
+        await run.sleep("nap", 25)
+        ends.append(kit.now)
+
+    ends, seen = [], hire(body)
+    kit.client.schedule_every(10, "job", id="sync", overlap="queue")
+    kit.advance(12)
+
+    kit.client.schedule_every(10, "job", id="sync", overlap="queue", replace=True, **change)
+    kit.advance(30)
+
+    second = next(run for run in seen if run.id != seen[0].id)
+    assert second.started_at == ends[0]

@@ -7,7 +7,7 @@ import pytest
 from authority.clock.units import DAY_US, SECOND_US
 from authority.core import tick
 from authority.timetable import cron, zones
-from tests.helpers import at, history
+from tests.helpers import at, damage, history
 from worker_sdk import Conflict, InvalidRequest, Retry
 
 OK = "SUCCEEDED"
@@ -103,7 +103,7 @@ def test_a_timer_that_wakes_early_gives_one_run(kit, hire):
 
 @pytest.mark.parametrize("days", [200, 36_500])
 def test_a_far_due_time_neither_overflows_nor_spins(kit, hire, days):
-    kit.world.quota.resident = 1  # It is about the timer, which a stowed schedule does not have.
+    kit.world.quota.resident = 1  # It is about the timer, which an evicted schedule does not have.
     seen = hire()
     kit.client.schedule(timedelta(days=days), "job")
     kit.run_until_idle()
@@ -130,7 +130,7 @@ def test_an_empty_id_and_31_april_are_refused(kit, wrong):
 
 def test_a_handler_that_kills_its_worker_fails_at_the_attempt_limit(kit, hire):
     async def body(run):
-        kit.world.hands[0].kill()
+        kit.world.processes[0].kill()
 
     seen = hire(body)
     kit.client.enqueue("job", id="poison", retry=Retry(3))
@@ -147,7 +147,7 @@ def test_an_unreadable_record_is_set_aside_while_all_others_run(kit, hire, caplo
     for name in ("bad", "good"):
         kit.client.schedule(10, "job", id=f"{name}1")
         kit.client.schedule_every(10, "job", id=f"{name}2")
-    kit.world.store.records["default"][key] = garbage
+    damage(kit, key, garbage)
     kit.restart()
     kit.advance(10)
     bad = key.decode().rpartition("/")[2]
@@ -169,17 +169,17 @@ def test_after_a_tz_update_new_boundaries_follow_it_and_old_records_do_not(kit, 
     kit.advance_to(datetime(2027, 1, 5, tzinfo=UTC))
     moscow = zones.zone("Europe/Moscow")
     monkeypatch.setattr(zones, "zone", lambda name: moscow)
-    monkeypatch.setattr("authority.core.runs.TZ_VERSION", "2099z")
+    version = zones.TZ_VERSION
+    monkeypatch.setattr(zones, "TZ_VERSION", "2099z")
     cron.cron.cache_clear()
     try:
         kit.restart()
         kit.advance(DAY_S)
     finally:
+        monkeypatch.undo()
+        kit.world.after_batch = None  # The cursor in memory still follows the rules that have just been undone.
         cron.cron.cache_clear()
-    assert [(run.scheduled_at.hour, run.tz_version) for run in kit.client.get_runs()] == [
-        (6, "2099z"),
-        (8, zones.TZ_VERSION),
-    ]
+    assert [(run.scheduled_at.hour, run.tz_version) for run in kit.client.get_runs()] == [(6, "2099z"), (8, version)]
 
 
 def test_day_of_month_and_weekday_together_match_either(kit, hire):

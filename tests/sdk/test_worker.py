@@ -162,7 +162,8 @@ async def test_values_of_2_mib_go_there_and_back(either):
 
 async def test_thousands_of_concurrent_calls_keep_their_order(either):
     await either.authority()
-    client, worker, order = either.client(), Worker(either.address), []
+    # A worker this large prefetches nothing, so no run is given back and overtaken.
+    client, worker, order = either.client(), Worker(either.address, concurrency=512), []
 
     @worker.handler("job")
     async def job(run):

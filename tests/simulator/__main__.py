@@ -1,6 +1,7 @@
 """python -m tests.simulator --histories 100000, or --seed N for one history's transcript.
 
 With --programs, each history runs one generated handler program, and its replays are judged.
+With --wide, it makes every public call, under tiny batch and cache limits.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from multiprocessing import Pool
 from tests.simulator.playing import play, play_some
 from tests.simulator.replay.story import ReplayStory
 from tests.simulator.story import Story
+from tests.simulator.wide.story import WideStory
 
 _CHUNK = 20
 
@@ -23,8 +25,9 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, help="processes; default: one for each core")
     parser.add_argument("--programs", action="store_true", help="run generated handler programs")
+    parser.add_argument("--wide", action="store_true", help="make every public call, under tiny limits")
     arguments = parser.parse_args()
-    kind = ReplayStory if arguments.programs else Story
+    kind = ReplayStory if arguments.programs else WideStory if arguments.wide else Story
     if arguments.seed is not None:
         return play(arguments.seed, print, kind).universe.violation
 
@@ -35,7 +38,7 @@ def main():
             total += tally
             if failure:
                 seed, violation = failure
-                flags = f"{'--programs ' * arguments.programs}--seed {seed}"
+                flags = f"{'--programs ' * arguments.programs}{'--wide ' * arguments.wide}--seed {seed}"
                 return f"seed {seed}: {violation}\nRead it with: python -m tests.simulator {flags}"
             if total["histories"] % 5000 == 0:
                 print(f"{total['histories']:,} passed", flush=True)

@@ -2,15 +2,18 @@
 
 import asyncio
 
-from authority.api.service import AuthorityService
+from authority.api.gateway import Caller, Gateway
 from authority.clock.bound import Bound, Sample
 from authority.clock.trust import ROUNDS_TO_TRUST, Budget
 from authority.node.clock import Clock
+from authority.node.elector import Elector
 from authority.node.node import Node
-from authority.node.seat import Identity, Seat
-from tests.simulator.links import SimulatedConnection, SimulatedStore
+from authority.node.resources import Identity, Resources
+from authority.store.wire import records_pb2 as stored
+from tests.simulator.links import SimulatedConnection, SimulatedStore, finished
 from tests.simulator.witness import SAMPLE_AGE_US, SKEW_BUDGET_US
 from worker_sdk import NotPerformed, Worker
+from worker_sdk._prefetch import Prefetcher
 from worker_sdk.wire import types_pb2 as types
 
 _TTLS_S = (0.6, 1.5, 4)
@@ -27,12 +30,19 @@ class Authority:
         self._clock = Clock(self, Budget(SKEW_BUDGET_US, SAMPLE_AGE_US), process.read)
         store = SimulatedStore(story.network, process, story.disk, story.records, story.witness)
         identity = Identity(process.name, f"host{place}", f"node{place}")
-        node = Node(store, self._clock, identity, story.quota)
-        self.seat = node.seats["default"] = Seat(store, "default", self._clock, identity, story.quota)
-        self._service = AuthorityService(node)
-        self._clock.watchers.append(self.seat.wake)
+        resources = Resources(store, self._clock, identity, story.quota, story.pace, self._check_invariants)
+        node = Node(resources)
+        self.elector = node.electors["default"] = Elector(resources, "default")
+        self._gateway = Gateway(node, audit_level="debug")
         self.spawn(self._sample())
-        self.spawn(self.seat.run())
+        self.spawn(self.elector.run())
+
+    def _check_invariants(self, tx):
+        """The store can be compared with this node's memory only while no other node has written to it."""
+        records = self._story.records
+        head = stored.Head.FromString(finished(records.head("default")).value)
+        if (head.process, head.term, head.batch) == (self.process.name, tx.state.head.term, tx.state.head.batch):
+            self._story.check_invariants(tx)
 
     def spawn(self, coroutine):
         self._story.watch(self.process.create_task(coroutine))
@@ -57,14 +67,21 @@ class Authority:
 
     async def answer(self, method, request):
         witness, arrived_us = self._story.witness, self._story.universe.true_us
-        answer = await getattr(self._service, method)(self.seat, request)
+        witness.arriving(request)
+        answer = await self._gateway.invoke(Caller(), method, request)
         if method == "GetRuns" and self._story.stepped_at_us.get(self.process, arrived_us) < arrived_us:
             verdicts = {item.run.verdict for item in answer.items if item.HasField("run")}
             witness.demand(verdicts <= {types.VERDICT_CLOCK_UNCERTAIN}, "P3", "an uncertain clock gave a verdict")
         return answer
 
 
-class Hand:
+class EagerPrefetcher(Prefetcher):
+    """A history is too short for a real one to learn that its handlers are quick."""
+
+    wanted = 3
+
+
+class SimulatedWorker:
     """A worker. Without a handler of the story's own, it follows the story's scripts."""
 
     def __init__(self, story, handler=None, **options):
@@ -80,6 +97,8 @@ class Hand:
 
     async def _serve(self):
         async with self._worker:
+            if self._story.random.random() < 0.3:
+                self._worker._running[0].prefetcher.__class__ = EagerPrefetcher
             await self.dismissed.wait()
         self.process.kill()
 
@@ -87,7 +106,7 @@ class Hand:
         story, attempt = self._story, run._attempt
         story.universe.say(self.process.name, "starts %s, token %d", run.id, run.token)
         self._witness.started(run)
-        self._witness.in_hand[run.id, run.token] = lambda: (
+        self._witness.is_held[run.id, run.token] = lambda: (
             self.process.alive and attempt.stopped is None and self.process.time() < attempt.lease_until
         )
         for name, kind in story.scripts[run.payload].items():

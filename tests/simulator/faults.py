@@ -30,14 +30,14 @@ def authority_crash(story, random):
 
 @contextlib.contextmanager
 def worker_crash(story, random):
-    hand = random.choice(story.hands)
+    worker = random.choice(story.workers)
     if drains := random.random() < 0.4:
-        hand.dismissed.set()
+        worker.dismissed.set()
     else:
-        hand.process.kill()
-    yield f"{hand.process.name} {'drains' if drains else 'is killed'}"
-    if hand in story.hands:
-        story.hands[story.hands.index(hand)] = story.start_worker()
+        worker.process.kill()
+    yield f"{worker.process.name} {'drains' if drains else 'is killed'}"
+    if worker in story.workers:
+        story.workers[story.workers.index(worker)] = story.start_worker()
 
 
 @contextlib.contextmanager

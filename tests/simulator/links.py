@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from authority.api.stream import serve_worker
-from authority.node.seat import NotLeader
+from authority.node.elector import NotLeader
 from authority.store.contract import StoreError
 from worker_sdk._connection import Connection
 from worker_sdk.errors import ClockfenceError, Unavailable
@@ -120,7 +120,7 @@ class _Stream:
             self._down.put(type(frame).FromString(frame.SerializeToString()))
 
         try:
-            await serve_worker(await self._node.seat.lead(), aiter(self._up), send)
+            await serve_worker(await self._node.elector.lead(), aiter(self._up), send)
         except (ClockfenceError, StoreError) as error:
             self._down.put(error if isinstance(error, ClockfenceError) else NotLeader(str(error)))
 
@@ -153,6 +153,10 @@ class SimulatedStore:
             records,
             witness,
         )
+
+    @property
+    def limits(self):
+        return self._records.limits
 
     async def _ask(self, work):
         network, answer = self._network, self._process.create_future()

@@ -7,9 +7,11 @@ from collections import Counter
 from unittest import mock
 
 from authority.clock.units import stamp
-from authority.core.quota import Quota
+from authority.core import invariants
+from authority.core.model.quota import Quota
+from authority.core.state import Pace
 from authority.testing.memory import MemoryStore
-from tests.simulator.cast import Authority, Hand
+from tests.simulator.cast import Authority, SimulatedWorker
 from tests.simulator.faults import FAULTS
 from tests.simulator.links import Network, SimulatedConnection
 from tests.simulator.universe import START_US, Universe
@@ -38,6 +40,7 @@ class Story:
         self.quota = Quota(
             history_bytes=self.random.choice((0, 10**9)), resident=self.random.choice((0, 9, 9)), horizon_us=100_000
         )
+        self.pace = Pace()
         self.scripts = {"tick": {"send": "plain"}}
         self.faults = Counter()
         self._expected = {}  # Run ids, each with its job.
@@ -55,18 +58,26 @@ class Story:
             mock.patch("worker_sdk._calls._calls_made", itertools.count()),
         ):
             self.network.nodes += [Authority(self, place) for place in range(self.random.choice((1, 1, 2)))]
-            self.hands = [self.start_worker() for _ in range(2)]
+            self.workers = [self.start_worker() for _ in range(2)]
             self._director = self.universe.process("director")
             self.universe.run(self._director.create_task(self._direct()))
         return self.universe.violation
 
     def start_worker(self):
-        return Hand(self)
+        return SimulatedWorker(self)
 
     @property
     def counts(self):
         """What the history held."""
         return self.faults + Counter(histories=1, runs=len(self.witness.runs), effects=self.witness.calls.total())
+
+    def check_invariants(self, tx):
+        if not (tx.buffer.writes or tx.buffer.fetched or tx.state.ready.places):
+            return
+        try:
+            invariants.check(tx, self.records.records["default"])
+        except AssertionError as error:
+            self.universe.demand(False, "invariant", "%s", error)
 
     def watch(self, task):
         def check(task):
@@ -200,4 +211,4 @@ class Story:
         self.say("FAULT", "over: %s", what)
 
     def anyone(self):
-        return self.random.choice([*self.network.nodes, *self.hands]).process
+        return self.random.choice([*self.network.nodes, *self.workers]).process

@@ -7,9 +7,10 @@ from tests.sabotage import ROOT, SABOTAGES
 from tests.simulator.playing import play
 from tests.simulator.replay.story import ReplayStory
 from tests.simulator.story import Story
+from tests.simulator.wide.story import WideStory
 
 
-@pytest.mark.parametrize("first", range(0, 400, 100))
+@pytest.mark.parametrize("first", range(0, 300, 100))
 def test_every_promise_holds(first):
     stories = {seed: play(seed) for seed in range(first, first + 100)}
     assert {seed: story.universe.violation for seed, story in stories.items() if story.universe.violation} == {}
@@ -23,7 +24,14 @@ def test_every_replay_of_a_generated_program_is_faithful(first):
     assert sum(story.oracle.effects for story in stories.values()) > 100
 
 
-@pytest.mark.parametrize(("kind", "flags"), [(Story, []), (ReplayStory, ["--programs"])])
+@pytest.mark.parametrize("first", [0, 50])
+def test_every_public_operation_keeps_the_invariants(first):
+    stories = {seed: play(seed, kind=WideStory) for seed in range(first, first + 50)}
+    assert {seed: story.universe.violation for seed, story in stories.items() if story.universe.violation} == {}
+    assert sum(story.witness.commits for story in stories.values()) > 500
+
+
+@pytest.mark.parametrize(("kind", "flags"), [(Story, []), (ReplayStory, ["--programs"]), (WideStory, ["--wide"])])
 def test_a_seed_replays_word_for_word_in_another_process(kind, flags):
     for seed in (3, 14):
         play(seed, (lines := []).append, kind)

@@ -18,7 +18,8 @@ class Witness:
         self.sampled_at_us = {}  # By process: when a majority of its sources last answered.
         self.earliest_us, self.expires_us, self.fence_keys = {}, {}, {}  # By job: what was asked for.
         self.calls = Counter()  # By run and effect.
-        self.in_hand = {}  # By run and token: can its worker still believe that it holds the lease?
+        self.is_held = {}  # By run and token: can its worker still believe that it holds the lease?
+        self._records = {}
         self._ids = {}
         self._highest = Counter()  # By fence key.
         self._intents = set()
@@ -37,31 +38,48 @@ class Witness:
         return self._blind.setdefault(head, self.is_blind(process))  # A commit may be sent again later.
 
     def landed(self, process, writes, blind):
-        for key, value in writes.items():
-            place, _, id = key.decode(errors="replace").rpartition("/")
-            if value is None:
+        stored_now = [(*f"{key.decode()}/".split("/", 2), value) for key, value in writes.items() if value]
+        # A step is judged against its run's claim, so runs go first.
+        for folder, kind, id, value in sorted(stored_now, key=lambda write: write[1] == "step"):
+            if folder == "evicted":
+                task = stored.EvictedTask.FromString(value)
+                for record in task.runs:
+                    self._run_stored(process, stored.Run.FromString(record), blind)
+                self.schedules.update(stored.Schedule.FromString(one).versioned.schedule_id for one in task.schedules)
+                if task.cursor:
+                    self._cursor_stored(stored.Cursor.FromString(task.cursor), blind)
+            elif folder not in ("open", "done"):
                 continue
-            if place.endswith("/run") and (record := stored.Run.FromString(value)) and not record.pruned:
+            elif kind == "run" and not (record := stored.Run.FromString(value)).pruned:
                 self._run_stored(process, record, blind)
-            elif place == "later":
-                self.schedules.add(id)
-                if task := stored.Stowed.FromString(value).task:
-                    self._task_stored(stored.Task.FromString(task), blind)
-            elif place.endswith("/step"):
+            elif kind == "claims":
+                self._claims_stored(process, stored.Claims.FromString(value), blind)
+            elif kind == "step" and "\0~" not in id:
                 self._step_stored(stored.Step.FromString(value))
-            elif place.endswith("/schedule"):
-                self.schedules.add(id)
-            elif place.endswith("/task"):
-                self._task_stored(stored.Task.FromString(value), blind)
+            elif kind == "schedule":
+                self.schedules.add(id.removesuffix("/"))
+            elif kind == "task":
+                self._cursor_stored(stored.Cursor.FromString(value), blind)
 
-    def _task_stored(self, task, blind):
-        moved = self._cursors.get(task.id, task.cursor_us) != task.cursor_us
+    def _claims_stored(self, process, claims, blind):
+        for group in claims.groups:
+            for run_id in group.run_ids:
+                record = stored.Run.FromString(self._records[run_id].SerializeToString())
+                record.run.state = types.RUN_STATE_RUNNING
+                record.run.claims.add().ParseFromString(group.grant)
+                self._run_stored(process, record, blind)
+
+    def _cursor_stored(self, cursor, blind):
+        moved = self._cursors.get(cursor.id, cursor.position_us) != cursor.position_us
         self.demand(not (blind and moved), "P3", "a cursor moved blindly")
-        self._cursors[task.id] = task.cursor_us
+        self._cursors[cursor.id] = cursor.position_us
 
     def _run_stored(self, process, record, blind):
         run, now_us = record.run, self._universe.true_us
-        job = types.Definition.FromString(record.pinned.definition).payload_json.strip('"')
+        self._records[run.id] = record
+        if record.HasField("schedule"):
+            self.schedules.add(run.id)
+        job = types.Definition.FromString(record.versioned.definition).payload_json.strip('"')
         before, self.runs[run.id] = self.runs.get(run.id, types.Run()), run
         self.fence_keys[run.id] = key = self.fence_keys.get(job) or run.id
         token, old_token = (one.claims[-1].token if one.claims else 0 for one in (run, before))
@@ -76,7 +94,7 @@ class Witness:
             self._highest[key] = token
         if old_token and not before.claims[-1].ending:
             lapsed = any(claim.token == old_token and "lease lapsed" in claim.ending for claim in run.claims)
-            held = lapsed and self.in_hand.get((run.id, old_token), bool)()
+            held = lapsed and self.is_held.get((run.id, old_token), bool)()
             self.demand(not held, "P5", "the lease on %s lapsed while its worker still counted on it", run.id)
         if run.state != before.state and run.state in (types.RUN_STATE_EXPIRED, types.RUN_STATE_SKIPPED):
             self.demand(not blind, "P3", "%s was written off on an uncertain clock", run.id)
@@ -93,6 +111,9 @@ class Witness:
                 self.demand(intent.worker == claim.worker, "P5", "%s got a permit on another's lease", intent.worker)
 
     # Clients, workers and the provider.
+
+    def arriving(self, request):
+        """A client's request has reached an authority."""
 
     def acknowledged(self, schedule_id):
         self.demand(schedule_id in self.schedules, "P7", "%s was acknowledged before it was stored", schedule_id)

@@ -10,7 +10,7 @@ import sqlite3
 from datetime import timedelta
 from pathlib import Path
 
-from authority.core.records import FORMAT
+from authority.core.storage.codec import FORMAT
 from authority.node import backup
 from authority.ops.plain import plain, to_json
 from authority.store.url import open_store
@@ -36,6 +36,13 @@ async def job(run):
         async with run.client.lease("profile"):
             pass
     return run.payload
+
+
+@worker.handler("slow")
+async def slow(run):
+    if run.attempt == 1:
+        async with run.client.lease("profile"):
+            pass
 
 
 def records_of_format(number):
@@ -68,6 +75,8 @@ def fill(kit):
     quota.resident, resident = 0, quota.resident
     client.schedule(timedelta(days=2), "job", "y" * 3000, id="stowed", labels={"team": "b"})
     client.schedule("@weekly", "job", id="stowed-cron")
+    client.schedule(timedelta(days=2), "job", id="stowed-sharer", task_id="stowed-task", key="account")
+    client.send_event("asleep", "unheard")
     quota.resident = resident
     client.schedule(10, "unstaffed", id="expired", start_within=5)
     client.enqueue("unstaffed", id="due")
@@ -76,6 +85,8 @@ def fill(kit):
     kit.advance(4000)
     client.lease("profile", ttl=60).__enter__()
     client.enqueue("job", id="running")
+    kit.run_until_idle()
+    client.enqueue("slow", id="claimed")
     kit.run_until_idle()
 
 

@@ -4,7 +4,7 @@ import sqlite3
 
 import pytest
 
-from authority.store.contract import MAX_BYTES, MAX_WRITES, NO_HEAD, StoreError
+from authority.store.contract import ETCD_LIMITS, NO_HEAD, StoreError
 from authority.store.url import open_store
 from authority.testing.memory import MemoryStore
 from chaos.processes import free_port
@@ -67,7 +67,9 @@ async def test_scans_are_ordered_bounded_and_within_a_namespace(store):
 
 
 async def test_the_largest_batch_fits(store):
-    writes = {b"%05d" % number: bytes(MAX_BYTES // MAX_WRITES - 60) for number in range(MAX_WRITES)}
+    writes = {
+        b"%05d" % number: bytes(ETCD_LIMITS.bytes // ETCD_LIMITS.writes - 60) for number in range(ETCD_LIMITS.writes)
+    }
     await store.commit("n", 0, b"h", writes)
     assert await store.get("n", list(writes)) == list(writes.values())
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from authority.core.records import FORMAT
+from authority.core.storage.codec import FORMAT
 from authority.node import backup
 from authority.store.url import open_store
 from authority.testing import Kit

@@ -9,7 +9,7 @@ DAY = timedelta(days=1)
 LARGE = "x" * 300_000
 
 
-@pytest.fixture(params=[5000, 0], ids=["in memory", "stowed"])
+@pytest.fixture(params=[5000, 0], ids=["in memory", "evicted"])
 def kit(request, clockfence):
     clockfence.world.quota.resident = request.param
     return clockfence

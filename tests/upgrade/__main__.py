@@ -1,7 +1,8 @@
 """python -m tests.upgrade COMMIT
 
 That release leaves runs waiting, in backoff and in doubt. This code's authority must finish them, once
-with that release's worker and once with its own, paying each effect once and under its first key.
+with that release's worker and once with its own, paying each effect once and under its first key. That release's
+authority must then refuse the store.
 """
 
 import asyncio
@@ -28,12 +29,14 @@ class Site:
 
     def start(self, authority_code, worker_code):
         store = f"sqlite:{self.folder}/store.db"
-        self._start(authority_code, "serve", "--listen", self.address, "--store", store, "--clock", "host")
+        authority = self._start(authority_code, "serve", "--listen", self.address, "--store", store, "--clock", "host")
         self._start(worker_code, "worker", "handlers:worker", "--address", self.address)
+        return authority
 
     def _start(self, code, *arguments):
         argv = [sys.executable, "-P", "-c", _MAIN, f"{code}:{Path(__file__).parent}", *arguments]
         self._processes.append(Process(arguments[0], argv, self.folder, {"UPGRADE_FOLDER": str(self.folder)}))
+        return self._processes[-1]
 
     def stop(self):
         while self._processes:
@@ -81,7 +84,11 @@ async def upgrade(release, worker_code):
                 site.stop()
                 (site.folder / "upgraded").touch()
                 site.start(ROOT, worker_code)
-                return list(problems(await finish_runs(client), (site.folder / "ledger").read_text()))
+                found = list(problems(await finish_runs(client), (site.folder / "ledger").read_text()))
+                site.stop()
+                too_old = site.start(release, release)
+                await until(lambda: "Upgrade clockfence" in too_old.output(), "the release to refuse the store")
+                return found
         finally:
             site.stop()
 

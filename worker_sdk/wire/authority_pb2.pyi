@@ -81,8 +81,14 @@ class ChangeSchedulesRequest(_message.Message):
     items: _containers.RepeatedCompositeFieldContainer[ChangeSchedule]
     def __init__(self, items: _Optional[_Iterable[_Union[ChangeSchedule, _Mapping]]] = ...) -> None: ...
 
+class Preview(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: int
+    def __init__(self, items: _Optional[int] = ...) -> None: ...
+
 class ListSchedulesRequest(_message.Message):
-    __slots__ = ("type", "action", "labels", "state", "start_us", "end_us", "page", "applied_from")
+    __slots__ = ("type", "action", "labels", "state", "start_us", "end_us", "page", "applied_from", "preview")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -98,6 +104,7 @@ class ListSchedulesRequest(_message.Message):
     END_US_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
     APPLIED_FROM_FIELD_NUMBER: _ClassVar[int]
+    PREVIEW_FIELD_NUMBER: _ClassVar[int]
     type: _types_pb2.ScheduleType
     action: str
     labels: _containers.ScalarMap[str, str]
@@ -106,7 +113,8 @@ class ListSchedulesRequest(_message.Message):
     end_us: int
     page: bytes
     applied_from: str
-    def __init__(self, type: _Optional[_Union[_types_pb2.ScheduleType, str]] = ..., action: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[_types_pb2.ScheduleState, str]] = ..., start_us: _Optional[int] = ..., end_us: _Optional[int] = ..., page: _Optional[bytes] = ..., applied_from: _Optional[str] = ...) -> None: ...
+    preview: Preview
+    def __init__(self, type: _Optional[_Union[_types_pb2.ScheduleType, str]] = ..., action: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[_types_pb2.ScheduleState, str]] = ..., start_us: _Optional[int] = ..., end_us: _Optional[int] = ..., page: _Optional[bytes] = ..., applied_from: _Optional[str] = ..., preview: _Optional[_Union[Preview, _Mapping]] = ...) -> None: ...
 
 class SchedulePage(_message.Message):
     __slots__ = ("items", "next_page")
@@ -185,7 +193,7 @@ class ChangeRunsRequest(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[ChangeRun, _Mapping]]] = ...) -> None: ...
 
 class ListRunsRequest(_message.Message):
-    __slots__ = ("schedule_id", "action", "labels", "state", "since_us", "until_us", "page")
+    __slots__ = ("schedule_id", "action", "labels", "state", "since_us", "until_us", "page", "preview")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -200,6 +208,7 @@ class ListRunsRequest(_message.Message):
     SINCE_US_FIELD_NUMBER: _ClassVar[int]
     UNTIL_US_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
+    PREVIEW_FIELD_NUMBER: _ClassVar[int]
     schedule_id: str
     action: str
     labels: _containers.ScalarMap[str, str]
@@ -207,7 +216,8 @@ class ListRunsRequest(_message.Message):
     since_us: int
     until_us: int
     page: bytes
-    def __init__(self, schedule_id: _Optional[str] = ..., action: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[_types_pb2.RunState, str]] = ..., since_us: _Optional[int] = ..., until_us: _Optional[int] = ..., page: _Optional[bytes] = ...) -> None: ...
+    preview: Preview
+    def __init__(self, schedule_id: _Optional[str] = ..., action: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[_types_pb2.RunState, str]] = ..., since_us: _Optional[int] = ..., until_us: _Optional[int] = ..., page: _Optional[bytes] = ..., preview: _Optional[_Union[Preview, _Mapping]] = ...) -> None: ...
 
 class RunPage(_message.Message):
     __slots__ = ("items", "next_page")
@@ -226,20 +236,24 @@ class WaitRunRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., hold_us: _Optional[int] = ...) -> None: ...
 
 class ListStepsRequest(_message.Message):
-    __slots__ = ("run_id", "page")
+    __slots__ = ("run_id", "page", "known_token")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_TOKEN_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     page: bytes
-    def __init__(self, run_id: _Optional[str] = ..., page: _Optional[bytes] = ...) -> None: ...
+    known_token: int
+    def __init__(self, run_id: _Optional[str] = ..., page: _Optional[bytes] = ..., known_token: _Optional[int] = ...) -> None: ...
 
 class StepPage(_message.Message):
-    __slots__ = ("items", "next_page")
+    __slots__ = ("items", "next_page", "only_changes")
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
+    ONLY_CHANGES_FIELD_NUMBER: _ClassVar[int]
     items: _containers.RepeatedCompositeFieldContainer[_types_pb2.Step]
     next_page: bytes
-    def __init__(self, items: _Optional[_Iterable[_Union[_types_pb2.Step, _Mapping]]] = ..., next_page: _Optional[bytes] = ...) -> None: ...
+    only_changes: bool
+    def __init__(self, items: _Optional[_Iterable[_Union[_types_pb2.Step, _Mapping]]] = ..., next_page: _Optional[bytes] = ..., only_changes: bool = ...) -> None: ...
 
 class ResolveEffectRequest(_message.Message):
     __slots__ = ("call_id", "run_id", "effect", "performed", "result_json", "note", "by")

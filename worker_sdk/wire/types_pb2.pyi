@@ -283,7 +283,7 @@ class ClockEvidence(_message.Message):
     def __init__(self, earliest_us: _Optional[int] = ..., latest_us: _Optional[int] = ..., offset_us: _Optional[int] = ..., source: _Optional[str] = ...) -> None: ...
 
 class Claim(_message.Message):
-    __slots__ = ("attempt", "worker", "token", "authority_version", "clock", "lease_ttl_us", "ending")
+    __slots__ = ("attempt", "worker", "token", "authority_version", "clock", "lease_ttl_us", "ending", "declined")
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     WORKER_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
@@ -291,6 +291,7 @@ class Claim(_message.Message):
     CLOCK_FIELD_NUMBER: _ClassVar[int]
     LEASE_TTL_US_FIELD_NUMBER: _ClassVar[int]
     ENDING_FIELD_NUMBER: _ClassVar[int]
+    DECLINED_FIELD_NUMBER: _ClassVar[int]
     attempt: int
     worker: str
     token: int
@@ -298,7 +299,8 @@ class Claim(_message.Message):
     clock: ClockEvidence
     lease_ttl_us: int
     ending: str
-    def __init__(self, attempt: _Optional[int] = ..., worker: _Optional[str] = ..., token: _Optional[int] = ..., authority_version: _Optional[int] = ..., clock: _Optional[_Union[ClockEvidence, _Mapping]] = ..., lease_ttl_us: _Optional[int] = ..., ending: _Optional[str] = ...) -> None: ...
+    declined: bool
+    def __init__(self, attempt: _Optional[int] = ..., worker: _Optional[str] = ..., token: _Optional[int] = ..., authority_version: _Optional[int] = ..., clock: _Optional[_Union[ClockEvidence, _Mapping]] = ..., lease_ttl_us: _Optional[int] = ..., ending: _Optional[str] = ..., declined: bool = ...) -> None: ...
 
 class Run(_message.Message):
     __slots__ = ("id", "schedule_id", "schedule_version", "definition", "scheduled_at_us", "not_before_us", "expires_at_us", "start_by_us", "span", "tz_version", "state", "verdict", "attempt", "claims", "fence_key", "result_json", "error", "finished_at_us", "wake_at_us", "traceback", "hold")

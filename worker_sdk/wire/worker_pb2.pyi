@@ -54,14 +54,16 @@ class Lease(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., token: _Optional[int] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("sequence", "slots", "leases")
+    __slots__ = ("sequence", "slots", "leases", "prefetch")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     LEASES_FIELD_NUMBER: _ClassVar[int]
+    PREFETCH_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     slots: int
     leases: _containers.RepeatedCompositeFieldContainer[Lease]
-    def __init__(self, sequence: _Optional[int] = ..., slots: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ...) -> None: ...
+    prefetch: int
+    def __init__(self, sequence: _Optional[int] = ..., slots: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ..., prefetch: _Optional[int] = ...) -> None: ...
 
 class AuthorityFrame(_message.Message):
     __slots__ = ("clock_trusted", "renewals", "deliveries", "replies", "revocations", "wakes")
@@ -96,7 +98,7 @@ class Revocation(_message.Message):
     def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., why: _Optional[str] = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("lease", "heartbeat", "start_for_us", "fresh_for_us", "schedule_id", "definition", "scheduled_at_us", "expires_at_us", "span", "attempt", "fence_key", "authority_version", "has_steps")
+    __slots__ = ("lease", "heartbeat", "start_for_us", "fresh_for_us", "schedule_id", "definition", "scheduled_at_us", "expires_at_us", "span", "attempt", "fence_key", "authority_version", "has_steps", "prefetched")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     START_FOR_US_FIELD_NUMBER: _ClassVar[int]
@@ -110,6 +112,7 @@ class Delivery(_message.Message):
     FENCE_KEY_FIELD_NUMBER: _ClassVar[int]
     AUTHORITY_VERSION_FIELD_NUMBER: _ClassVar[int]
     HAS_STEPS_FIELD_NUMBER: _ClassVar[int]
+    PREFETCHED_FIELD_NUMBER: _ClassVar[int]
     lease: Lease
     heartbeat: int
     start_for_us: int
@@ -123,7 +126,8 @@ class Delivery(_message.Message):
     fence_key: str
     authority_version: int
     has_steps: bool
-    def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., heartbeat: _Optional[int] = ..., start_for_us: _Optional[int] = ..., fresh_for_us: _Optional[int] = ..., schedule_id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., span: _Optional[_Union[_types_pb2.Span, _Mapping]] = ..., attempt: _Optional[int] = ..., fence_key: _Optional[str] = ..., authority_version: _Optional[int] = ..., has_steps: bool = ...) -> None: ...
+    prefetched: bool
+    def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., heartbeat: _Optional[int] = ..., start_for_us: _Optional[int] = ..., fresh_for_us: _Optional[int] = ..., schedule_id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., span: _Optional[_Union[_types_pb2.Span, _Mapping]] = ..., attempt: _Optional[int] = ..., fence_key: _Optional[str] = ..., authority_version: _Optional[int] = ..., has_steps: bool = ..., prefetched: bool = ...) -> None: ...
 
 class Request(_message.Message):
     __slots__ = ("id", "lease", "begin_effect", "report_effect", "record_step", "begin_wait", "finish", "pin_failure", "order", "is_progress")

@@ -7,7 +7,14 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Head(_message.Message):
-    __slots__ = ("format", "term", "batch", "process", "host", "address", "resigned", "token_base", "accepted", "clock_mark_us", "leap", "uncertain", "clock_acceptances", "held", "restoring", "preferred", "history_bytes", "undated_from", "overridden", "stowed", "stowed_runs", "stowed_bytes", "stowed_tz_version")
+    __slots__ = ("format", "term", "batch", "process", "host", "address", "resigned", "token_base", "accepted", "clock_mark_us", "leap", "uncertain", "clock_acceptances", "held", "restoring", "preferred", "history_bytes", "undated_from", "overridden", "evicted_tz_version", "evicted", "first_wake_us", "migrating")
+    class EvictedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -27,10 +34,10 @@ class Head(_message.Message):
     HISTORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     UNDATED_FROM_FIELD_NUMBER: _ClassVar[int]
     OVERRIDDEN_FIELD_NUMBER: _ClassVar[int]
-    STOWED_FIELD_NUMBER: _ClassVar[int]
-    STOWED_RUNS_FIELD_NUMBER: _ClassVar[int]
-    STOWED_BYTES_FIELD_NUMBER: _ClassVar[int]
-    STOWED_TZ_VERSION_FIELD_NUMBER: _ClassVar[int]
+    EVICTED_TZ_VERSION_FIELD_NUMBER: _ClassVar[int]
+    EVICTED_FIELD_NUMBER: _ClassVar[int]
+    FIRST_WAKE_US_FIELD_NUMBER: _ClassVar[int]
+    MIGRATING_FIELD_NUMBER: _ClassVar[int]
     format: int
     term: int
     batch: int
@@ -50,11 +57,11 @@ class Head(_message.Message):
     history_bytes: int
     undated_from: int
     overridden: bool
-    stowed: int
-    stowed_runs: int
-    stowed_bytes: int
-    stowed_tz_version: str
-    def __init__(self, format: _Optional[int] = ..., term: _Optional[int] = ..., batch: _Optional[int] = ..., process: _Optional[str] = ..., host: _Optional[str] = ..., address: _Optional[str] = ..., resigned: bool = ..., token_base: _Optional[int] = ..., accepted: _Optional[int] = ..., clock_mark_us: _Optional[int] = ..., leap: _Optional[_Union[Leap, _Mapping]] = ..., uncertain: bool = ..., clock_acceptances: _Optional[int] = ..., held: _Optional[str] = ..., restoring: bool = ..., preferred: bool = ..., history_bytes: _Optional[int] = ..., undated_from: _Optional[int] = ..., overridden: bool = ..., stowed: _Optional[int] = ..., stowed_runs: _Optional[int] = ..., stowed_bytes: _Optional[int] = ..., stowed_tz_version: _Optional[str] = ...) -> None: ...
+    evicted_tz_version: str
+    evicted: _containers.ScalarMap[str, int]
+    first_wake_us: int
+    migrating: bool
+    def __init__(self, format: _Optional[int] = ..., term: _Optional[int] = ..., batch: _Optional[int] = ..., process: _Optional[str] = ..., host: _Optional[str] = ..., address: _Optional[str] = ..., resigned: bool = ..., token_base: _Optional[int] = ..., accepted: _Optional[int] = ..., clock_mark_us: _Optional[int] = ..., leap: _Optional[_Union[Leap, _Mapping]] = ..., uncertain: bool = ..., clock_acceptances: _Optional[int] = ..., held: _Optional[str] = ..., restoring: bool = ..., preferred: bool = ..., history_bytes: _Optional[int] = ..., undated_from: _Optional[int] = ..., overridden: bool = ..., evicted_tz_version: _Optional[str] = ..., evicted: _Optional[_Mapping[str, int]] = ..., first_wake_us: _Optional[int] = ..., migrating: bool = ...) -> None: ...
 
 class Leap(_message.Message):
     __slots__ = ("expected_us", "size_us")
@@ -64,7 +71,7 @@ class Leap(_message.Message):
     size_us: int
     def __init__(self, expected_us: _Optional[int] = ..., size_us: _Optional[int] = ...) -> None: ...
 
-class PinnedDefinition(_message.Message):
+class VersionedDefinition(_message.Message):
     __slots__ = ("schedule_id", "version", "definition", "payload_digest")
     SCHEDULE_ID_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -77,24 +84,26 @@ class PinnedDefinition(_message.Message):
     def __init__(self, schedule_id: _Optional[str] = ..., version: _Optional[int] = ..., definition: _Optional[bytes] = ..., payload_digest: _Optional[bytes] = ...) -> None: ...
 
 class Schedule(_message.Message):
-    __slots__ = ("pinned", "state", "run_id", "accepted", "calls", "filed", "pruned")
-    PINNED_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("versioned", "state", "run_id", "accepted", "calls", "filed", "pruned", "former_task_ids")
+    VERSIONED_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
     FILED_FIELD_NUMBER: _ClassVar[int]
     PRUNED_FIELD_NUMBER: _ClassVar[int]
-    pinned: PinnedDefinition
+    FORMER_TASK_IDS_FIELD_NUMBER: _ClassVar[int]
+    versioned: VersionedDefinition
     state: _types_pb2.ScheduleState
     run_id: str
     accepted: int
     calls: _containers.RepeatedScalarFieldContainer[str]
     filed: int
     pruned: bool
-    def __init__(self, pinned: _Optional[_Union[PinnedDefinition, _Mapping]] = ..., state: _Optional[_Union[_types_pb2.ScheduleState, str]] = ..., run_id: _Optional[str] = ..., accepted: _Optional[int] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., pruned: bool = ...) -> None: ...
+    former_task_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, versioned: _Optional[_Union[VersionedDefinition, _Mapping]] = ..., state: _Optional[_Union[_types_pb2.ScheduleState, str]] = ..., run_id: _Optional[str] = ..., accepted: _Optional[int] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., pruned: bool = ..., former_task_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
-class Drop(_message.Message):
+class Skip(_message.Message):
     __slots__ = ("after_us", "until_us", "why")
     AFTER_US_FIELD_NUMBER: _ClassVar[int]
     UNTIL_US_FIELD_NUMBER: _ClassVar[int]
@@ -104,27 +113,27 @@ class Drop(_message.Message):
     why: str
     def __init__(self, after_us: _Optional[int] = ..., until_us: _Optional[int] = ..., why: _Optional[str] = ...) -> None: ...
 
-class Task(_message.Message):
-    __slots__ = ("id", "cursor_us", "anchor_us", "drops", "definition", "filed", "forgotten")
+class Cursor(_message.Message):
+    __slots__ = ("id", "position_us", "anchor_us", "skips", "definition", "filed", "pruned_runs")
     ID_FIELD_NUMBER: _ClassVar[int]
-    CURSOR_US_FIELD_NUMBER: _ClassVar[int]
+    POSITION_US_FIELD_NUMBER: _ClassVar[int]
     ANCHOR_US_FIELD_NUMBER: _ClassVar[int]
-    DROPS_FIELD_NUMBER: _ClassVar[int]
+    SKIPS_FIELD_NUMBER: _ClassVar[int]
     DEFINITION_FIELD_NUMBER: _ClassVar[int]
     FILED_FIELD_NUMBER: _ClassVar[int]
-    FORGOTTEN_FIELD_NUMBER: _ClassVar[int]
+    PRUNED_RUNS_FIELD_NUMBER: _ClassVar[int]
     id: str
-    cursor_us: int
+    position_us: int
     anchor_us: int
-    drops: _containers.RepeatedCompositeFieldContainer[Drop]
+    skips: _containers.RepeatedCompositeFieldContainer[Skip]
     definition: bytes
     filed: int
-    forgotten: _types_pb2.Span
-    def __init__(self, id: _Optional[str] = ..., cursor_us: _Optional[int] = ..., anchor_us: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., definition: _Optional[bytes] = ..., filed: _Optional[int] = ..., forgotten: _Optional[_Union[_types_pb2.Span, _Mapping]] = ...) -> None: ...
+    pruned_runs: _types_pb2.Span
+    def __init__(self, id: _Optional[str] = ..., position_us: _Optional[int] = ..., anchor_us: _Optional[int] = ..., skips: _Optional[_Iterable[_Union[Skip, _Mapping]]] = ..., definition: _Optional[bytes] = ..., filed: _Optional[int] = ..., pruned_runs: _Optional[_Union[_types_pb2.Span, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("pinned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "steps", "shared_with", "calls", "filed", "undated", "pruned", "step_bytes", "key_salt", "skipped", "throttled_until_us")
-    PINNED_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("versioned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "step_count", "shared_with", "calls", "filed", "undated", "pruned", "step_bytes", "key_salt", "skipped", "throttled_until_us", "schedule", "written")
+    VERSIONED_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     RETRY_FIELD_NUMBER: _ClassVar[int]
@@ -135,7 +144,7 @@ class Run(_message.Message):
     KEY_HELD_SINCE_US_FIELD_NUMBER: _ClassVar[int]
     BACKOFF_US_FIELD_NUMBER: _ClassVar[int]
     WAITS_FIELD_NUMBER: _ClassVar[int]
-    STEPS_FIELD_NUMBER: _ClassVar[int]
+    STEP_COUNT_FIELD_NUMBER: _ClassVar[int]
     SHARED_WITH_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
     FILED_FIELD_NUMBER: _ClassVar[int]
@@ -145,7 +154,9 @@ class Run(_message.Message):
     KEY_SALT_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     THROTTLED_UNTIL_US_FIELD_NUMBER: _ClassVar[int]
-    pinned: PinnedDefinition
+    SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    versioned: VersionedDefinition
     run: _types_pb2.Run
     accepted: int
     retry: _types_pb2.Retry
@@ -156,7 +167,7 @@ class Run(_message.Message):
     key_held_since_us: int
     backoff_us: int
     waits: _containers.RepeatedScalarFieldContainer[str]
-    steps: int
+    step_count: int
     shared_with: _containers.RepeatedScalarFieldContainer[str]
     calls: _containers.RepeatedScalarFieldContainer[str]
     filed: int
@@ -166,19 +177,52 @@ class Run(_message.Message):
     key_salt: int
     skipped: _containers.RepeatedScalarFieldContainer[str]
     throttled_until_us: int
-    def __init__(self, pinned: _Optional[_Union[PinnedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., steps: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ..., key_salt: _Optional[int] = ..., skipped: _Optional[_Iterable[str]] = ..., throttled_until_us: _Optional[int] = ...) -> None: ...
+    schedule: Schedule
+    written: int
+    def __init__(self, versioned: _Optional[_Union[VersionedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., step_count: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ..., key_salt: _Optional[int] = ..., skipped: _Optional[_Iterable[str]] = ..., throttled_until_us: _Optional[int] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., written: _Optional[int] = ...) -> None: ...
+
+class Claims(_message.Message):
+    __slots__ = ("groups",)
+    class Group(_message.Message):
+        __slots__ = ("grant", "retry", "run_ids")
+        GRANT_FIELD_NUMBER: _ClassVar[int]
+        RETRY_FIELD_NUMBER: _ClassVar[int]
+        RUN_IDS_FIELD_NUMBER: _ClassVar[int]
+        grant: bytes
+        retry: _types_pb2.Retry
+        run_ids: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, grant: _Optional[bytes] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., run_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    groups: _containers.RepeatedCompositeFieldContainer[Claims.Group]
+    def __init__(self, groups: _Optional[_Iterable[_Union[Claims.Group, _Mapping]]] = ...) -> None: ...
+
+class EvictedTask(_message.Message):
+    __slots__ = ("runs", "schedules", "cursor", "steps", "wake_us", "next_us")
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULES_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    WAKE_US_FIELD_NUMBER: _ClassVar[int]
+    NEXT_US_FIELD_NUMBER: _ClassVar[int]
+    runs: _containers.RepeatedScalarFieldContainer[bytes]
+    schedules: _containers.RepeatedScalarFieldContainer[bytes]
+    cursor: bytes
+    steps: _containers.RepeatedCompositeFieldContainer[Step]
+    wake_us: int
+    next_us: int
+    def __init__(self, runs: _Optional[_Iterable[bytes]] = ..., schedules: _Optional[_Iterable[bytes]] = ..., cursor: _Optional[bytes] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., wake_us: _Optional[int] = ..., next_us: _Optional[int] = ...) -> None: ...
 
 class Stowed(_message.Message):
-    __slots__ = ("schedule", "run", "task", "at_us")
+    __slots__ = ("schedule", "run", "cursor", "at_us")
     SCHEDULE_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
-    TASK_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
     AT_US_FIELD_NUMBER: _ClassVar[int]
     schedule: bytes
     run: bytes
-    task: bytes
+    cursor: bytes
     at_us: int
-    def __init__(self, schedule: _Optional[bytes] = ..., run: _Optional[bytes] = ..., task: _Optional[bytes] = ..., at_us: _Optional[int] = ...) -> None: ...
+    def __init__(self, schedule: _Optional[bytes] = ..., run: _Optional[bytes] = ..., cursor: _Optional[bytes] = ..., at_us: _Optional[int] = ...) -> None: ...
 
 class Step(_message.Message):
     __slots__ = ("run_id", "step", "call_id")
@@ -213,30 +257,32 @@ class Starts(_message.Message):
     def __init__(self, action: _Optional[str] = ..., at_us: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Posting(_message.Message):
-    __slots__ = ("ids", "filed_at_us")
+    __slots__ = ("ids", "filed_at_us", "latest_us")
     IDS_FIELD_NUMBER: _ClassVar[int]
     FILED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    LATEST_US_FIELD_NUMBER: _ClassVar[int]
     ids: _containers.RepeatedScalarFieldContainer[str]
     filed_at_us: int
-    def __init__(self, ids: _Optional[_Iterable[str]] = ..., filed_at_us: _Optional[int] = ...) -> None: ...
+    latest_us: int
+    def __init__(self, ids: _Optional[_Iterable[str]] = ..., filed_at_us: _Optional[int] = ..., latest_us: _Optional[int] = ...) -> None: ...
 
 class Filing(_message.Message):
-    __slots__ = ("sequence", "at_us", "size_bytes", "runs", "schedules", "tasks", "postings")
+    __slots__ = ("sequence", "at_us", "size_bytes", "runs", "schedules", "cursors", "postings")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     AT_US_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     RUNS_FIELD_NUMBER: _ClassVar[int]
     SCHEDULES_FIELD_NUMBER: _ClassVar[int]
-    TASKS_FIELD_NUMBER: _ClassVar[int]
+    CURSORS_FIELD_NUMBER: _ClassVar[int]
     POSTINGS_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     at_us: int
     size_bytes: int
     runs: _containers.RepeatedScalarFieldContainer[str]
     schedules: _containers.RepeatedScalarFieldContainer[str]
-    tasks: _containers.RepeatedScalarFieldContainer[str]
+    cursors: _containers.RepeatedScalarFieldContainer[str]
     postings: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, sequence: _Optional[int] = ..., at_us: _Optional[int] = ..., size_bytes: _Optional[int] = ..., runs: _Optional[_Iterable[str]] = ..., schedules: _Optional[_Iterable[str]] = ..., tasks: _Optional[_Iterable[str]] = ..., postings: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., at_us: _Optional[int] = ..., size_bytes: _Optional[int] = ..., runs: _Optional[_Iterable[str]] = ..., schedules: _Optional[_Iterable[str]] = ..., cursors: _Optional[_Iterable[str]] = ..., postings: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class BackupPage(_message.Message):
     __slots__ = ("namespace", "head", "revision", "keys", "values", "last")

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 from tests.simulator import faults
-from tests.simulator.cast import Hand
+from tests.simulator.cast import SimulatedWorker
 from tests.simulator.replay.interpreter import EDITED, FIRST, MENDED, Branch
 from tests.simulator.replay.oracle import Oracle
 from tests.simulator.replay.programs import Generator
@@ -68,15 +68,15 @@ class ReplayStory(Story):
             self.say(run.id, "token %d starts revision %d", run.token, revision)
             await Branch(self, run, revision).block(self.program)
 
-        return Hand(self, handle, version=str(revision))
+        return SimulatedWorker(self, handle, version=str(revision))
 
     def replace_workers(self, drain):
-        for hand in self.hands:
+        for worker in self.workers:
             if drain:
-                hand.dismissed.set()
+                worker.dismissed.set()
             else:
-                hand.process.kill()
-        self.hands = [self.start_worker() for _ in self.hands]
+                worker.process.kill()
+        self.workers = [self.start_worker() for _ in self.workers]
 
     def send_event_sometime(self, run_id, name):
         async def send():

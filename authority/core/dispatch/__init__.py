@@ -1,0 +1,1 @@
+"""Decisions about what starts next, and on which worker."""

@@ -1,0 +1,226 @@
+"""Pushes due work to workers with free slots.
+
+Dispatch is the last decision in a batch, so nothing that it grants can be released and granted again under the
+same token.
+"""
+
+import heapq
+
+from authority.clock.bound import drift_us
+from authority.clock.gate import gate
+from authority.clock.units import Utc
+from authority.core.dispatch.rate_limits import Allowance
+from authority.core.dispatch.ready_queue import Place, Work
+from authority.core.model.cursor import Cursor
+from authority.core.model.definition import Definition
+from authority.core.model.run import Run
+from authority.core.model.worker import Grant, Session
+from authority.core.runs import attempts
+from authority.core.schedules import cursors
+from authority.core.storage.transaction import Transaction
+from worker_sdk.enums import Overlap, Verdict
+from worker_sdk.wire import types_pb2 as types
+
+
+class Dispatcher:
+    """One batch's dispatch. The clock must be trusted."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        self._state = tx.state
+        self._bound = tx.now.need_trust()
+        self._grants: dict[Session, Grant] = {}
+        self._cursors_moved = 0
+        self._first_unfired = tx.state.timers.first_key()
+        self._keys_in_flux: set[str | None] = set()  # Work has left their lines, and may come back to the front.
+        self._without_free_slot: set[str] = set()  # Actions.
+        # Some work needs a free slot on one of these. They prefetch no more, or they would never have one.
+        self._slot_wanted: set[Session] = set()
+
+    def dispatch(self) -> bool:
+        """True if it has left work that could start, for the next batch."""
+        state = self._state
+        ready = state.ready
+        allowances = {
+            action: Allowance(self._tx, action) for action in state.sessions_by_action if action in ready.backlog
+        }
+        # The highest priority goes first. Equals take turns, so that no backlog starves another action.
+        turns = [
+            (-ready.places[work].priority, turn, action)
+            for turn, action in enumerate(allowances)
+            if (work := ready.front(action)) is not None
+        ]
+        heapq.heapify(turns)
+        turn = len(allowances)
+        has_left_some = False
+        while turns and not self._tx.is_full() and self._cursors_moved < state.pace.cursors:
+            action = heapq.heappop(turns)[2]
+            work = ready.front(action)
+            allowance = allowances[action]
+            if work is None or allowance.room <= 0:
+                continue
+            session = self._session_for(action, work, allowance)
+            if session is None:
+                continue
+            definition = _definition_of(work)
+            if definition.shared_fence_key and self._may_be_overtaken(ready.places[work]):
+                has_left_some = True
+                continue
+            if self._start(work, definition, session):
+                allowance.take()
+                if len(allowances) > 1:
+                    state.sessions_by_action[action] = state.sessions_by_action.pop(action)  # It goes to the back.
+            if (work := ready.front(action)) is not None:
+                turn += 1
+                heapq.heappush(turns, (-ready.places[work].priority, turn, action))
+        for allowance in allowances.values():
+            allowance.save()
+        return has_left_some or bool(turns or self._keys_in_flux)
+
+    def _may_be_overtaken(self, place: Place) -> bool:
+        """Work on a shared key waits until everything that could be ahead of it has got into line."""
+        if place.fence_key is None:
+            return False
+        is_timer_ahead = self._first_unfired is not None and self._first_unfired <= place.not_before
+        return is_timer_ahead or place.fence_key in self._keys_in_flux
+
+    def _session_for(self, action: str, work: Work, allowance: Allowance) -> Session | None:
+        """A worker with a free slot; or else one that prefetches, if the work can wait in its queue."""
+        if action not in self._without_free_slot:
+            if session := self._next_session(action, may_prefetch=False):
+                return session
+            self._without_free_slot.add(action)
+        if not allowance.is_limited and _can_wait_at_a_worker(work):
+            session = self._next_session(action, may_prefetch=True)
+            if session and (_definition_of(work).policy.retry or session.retries[action]).max_attempts > 1:
+                return session
+        self._slot_wanted.update(self._state.sessions_by_action[action])
+        return None
+
+    def _next_session(self, action: str, *, may_prefetch: bool) -> Session | None:
+        sessions = self._state.sessions_by_action[action]
+        for _ in range(len(sessions)):
+            session = sessions[0]
+            sessions.rotate(-1)
+            room = session.slots + (session.prefetch if may_prefetch and session not in self._slot_wanted else 0)
+            # A worker that has gone quiet may be frozen, and its lease would be half spent on arrival.
+            is_awake = self._tx.now.mono - session.heard_at < session.ttl_us // 2
+            if is_awake and len(self._state.leases.by_worker.get(session.worker, ())) < room:
+                return session
+        return None
+
+    def _start(self, work: Work, definition: Definition, session: Session) -> bool:
+        tx = self._tx
+        ready = self._state.ready
+        if definition.recurs and self._would_overlap(work, definition):
+            ready.leave(work)
+            self._state.overlapping.setdefault(definition.task_id, {})[work] = None
+            return False
+        if isinstance(work, Cursor):
+            run = self._take_boundary(work)
+            if run is None:
+                return False
+        elif self._passes_gate(work):
+            run = work
+        else:
+            self._leave_to_timer(work)
+            return False
+        attempts.begin(tx, run, self._grants.get(session) or self._new_grant(session), session)
+        ready.leave(work)
+        self._deliver(run, session)
+        return True
+
+    def _would_overlap(self, work: Work, definition: Definition) -> bool:
+        """A replace can change a task's fence key. The key then no longer keeps new runs from overlapping old ones."""
+        if definition.policy.overlap is Overlap.ALLOW or (isinstance(work, Run) and work.key_held_since is not None):
+            return False
+        started = self._state.started_runs.get(definition.task_id, ())
+        return any(run.fence_key != definition.shared_fence_key for run in started)
+
+    def _take_boundary(self, cursor: Cursor) -> Run | None:
+        self._cursors_moved += 1
+        key = self._state.ready.places[cursor].fence_key
+        run = cursors.take(self._tx, cursor, self._bound.earliest)
+        if run is not None and run.fence_key not in self._state.ready.holders and self._passes_gate(run):
+            return run
+        if run is not None:
+            self._tx.save_run(run)
+        self._state.ready.leave(cursor)
+        self._keys_in_flux.add(key)
+        return None
+
+    def _passes_gate(self, run: Run) -> bool:
+        return gate(self._tx.now, run.due_at, run.deadline) is Verdict.DISPATCHABLE
+
+    def _leave_to_timer(self, run: Run) -> None:
+        """The run is too near its deadline to be sure, or the bound has just widened. A timer decides which."""
+        at: Utc | None = run.deadline
+        if at is None or self._bound.earliest < run.due_at:
+            at = run.due_at
+            self._keys_in_flux.add(run.fence_key)
+        self._state.ready.leave(run)
+        self._state.timers.put(run, at, run.accepted)
+
+    def _new_grant(self, session: Session) -> Grant:
+        tx = self._tx
+        earliest, latest = self._bound
+        claim = types.Claim(
+            worker=session.worker, token=tx.token, authority_version=self._state.head.term, lease_ttl_us=session.ttl_us
+        )
+        claim.clock.earliest_us = int(earliest)
+        claim.clock.latest_us = int(latest)
+        claim.clock.offset_us = tx.now.offset_us
+        claim.clock.source = tx.now.source
+        grant = Grant(session.worker, tx.token, session.ttl_us, earliest, claim.SerializeToString())
+        self._grants[session] = grant
+        return grant
+
+    def _deliver(self, run: Run, session: Session) -> None:
+        tx = self._tx
+        definition = run.definition
+        delivery = tx.frames[session].deliveries.add()
+        lease = delivery.lease
+        lease.run_id = run.id
+        lease.token = tx.token
+        delivery.attempt = run.attempt
+        delivery.heartbeat = session.heartbeat
+        delivery.authority_version = self._state.head.term
+        delivery.schedule_id = definition.schedule_id
+        delivery.fence_key = run.fence_key
+        delivery.scheduled_at_us = int(run.scheduled_at)
+        delivery.definition.MergeFromString(definition.encoded)
+        if len(self._state.leases.by_worker[session.worker]) > session.slots:
+            delivery.prefetched = True
+        if run.step_count:
+            delivery.has_steps = True
+        if run.span:
+            delivery.span.first_us = int(run.span.first)
+            delivery.span.last_us = int(run.span.last)
+            delivery.span.count = run.span.size
+        if definition.policy.window_us is not None:
+            # The worker counts from when it sent its heartbeat, which was at least this long ago.
+            since_us = tx.now.mono - session.heard_at
+            counted_from = self._bound.latest - (since_us - drift_us(since_us))
+            if run.is_first_start and (start_by := run.start_by) is not None:
+                delivery.start_for_us = start_by - counted_from
+            if (expires_at := run.expires_at) is not None:
+                delivery.expires_at_us = int(expires_at)
+                delivery.fresh_for_us = expires_at - counted_from
+        tx.count("run_dispatched")
+
+
+def _can_wait_at_a_worker(work: Work) -> bool:
+    """A claim starts a run's timeout, takes its key and costs an attempt, even if the worker dies before it starts."""
+    if isinstance(work, Cursor) or work.claims:
+        return False
+    definition = work.definition
+    is_timed = definition.policy.timeout_us is not None or definition.policy.window_us is not None
+    return not (is_timed or definition.shared_fence_key or definition.payload_reference)
+
+
+def _definition_of(work: Work) -> Definition:
+    if isinstance(work, Run):
+        return work.definition
+    schedule = work.newest_active
+    assert schedule is not None
+    return schedule.definition

@@ -1,0 +1,1 @@
+"""Decisions about one run, from its first claim to its end."""

@@ -1,0 +1,56 @@
+"""What an operator does to a run. Each function that returns a bool says whether it changed anything."""
+
+from authority.clock.gate import gate
+from authority.clock.units import Utc
+from authority.core.model.record import with_call
+from authority.core.model.run import CANCELLED, FAILED, IN_DOUBT, Run
+from authority.core.runs import attempts, lifecycle, pins
+from authority.core.storage.transaction import Transaction
+from worker_sdk.enums import Verdict
+from worker_sdk.errors import Conflict, InvalidRequest
+from worker_sdk.wire import authority_pb2 as api
+
+
+def change(tx: Transaction, run: Run, request: api.ChangeRun) -> bool:
+    if request.call_id in run.calls:
+        return True
+    match request.change:
+        case api.ChangeRun.CHANGE_CANCEL:
+            return _cancel(tx, run, request.call_id)
+        case api.ChangeRun.CHANGE_RETRY:
+            _retry(tx, run, request)
+            return True
+    raise InvalidRequest("the change is not one of cancel and retry")
+
+
+def _cancel(tx: Transaction, run: Run, call_id: str) -> bool:
+    if run.state.finished or (run.cancelled and (run.revoked or run.lease is None)):
+        return False
+    run.calls = with_call(run.calls, call_id)
+    stop(tx, run)
+    if run.lease is not None:
+        attempts.revoke(tx, run, "the run was cancelled")
+    return True
+
+
+def stop(tx: Transaction, run: Run) -> None:
+    """Let no further attempt start. One that is in flight may finish."""
+    run.cancelled = True
+    if run.lease is None:
+        lifecycle.conclude(tx, run, CANCELLED, "it was cancelled")
+    else:
+        tx.save_run(run)
+
+
+def _retry(tx: Transaction, run: Run, request: api.ChangeRun) -> None:
+    if run.state not in (FAILED, CANCELLED) and run.hold is None:
+        is_in_doubt = run.state is IN_DOUBT
+        hint = "resolve its effect instead" if is_in_doubt else "only a failed, cancelled or held one can be retried"
+        raise Conflict(f"the run {run.id!r} is {run.state}: {hint}")
+    if gate(tx.now, Utc(0), run.deadline) is Verdict.EXPIRED:
+        raise Conflict(f"the run {run.id!r} is past its deadline, so a retry could not start")
+    if request.from_step:
+        pins.forget(tx, run, request.from_step)
+    run.calls = with_call(run.calls, request.call_id)
+    lifecycle.reopen(run)
+    tx.save_run(run)

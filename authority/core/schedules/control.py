@@ -1,0 +1,110 @@
+"""What an operator does to a schedule. Each function that returns a bool says whether it changed anything."""
+
+from authority.core.model.ids import minted_id
+from authority.core.model.record import with_call
+from authority.core.model.run import SKIPPED, Run
+from authority.core.model.schedule import Schedule
+from authority.core.runs import control, lifecycle
+from authority.core.schedules import cursors, ownership, skips
+from authority.core.storage.buffer import BatchFull
+from authority.core.storage.transaction import Transaction
+from worker_sdk.enums import Overlap, ScheduleState
+from worker_sdk.errors import Conflict, InvalidRequest
+from worker_sdk.wire import authority_pb2 as api
+
+
+def change(tx: Transaction, schedule: Schedule, request: api.ChangeSchedule) -> bool:
+    if request.call_id in schedule.calls:
+        return True
+    match request.change:
+        case api.ChangeSchedule.CHANGE_CANCEL:
+            return _cancel(tx, schedule, request.call_id)
+        case api.ChangeSchedule.CHANGE_PAUSE:
+            return _switch(tx, schedule, ScheduleState.PAUSED, request.call_id)
+        case api.ChangeSchedule.CHANGE_RESUME:
+            return _switch(tx, schedule, ScheduleState.ACTIVE, request.call_id)
+        case api.ChangeSchedule.CHANGE_RESUME_SKIPPING:
+            return _resume_skipping(tx, schedule, request.call_id)
+    raise InvalidRequest("the change is not one of cancel, pause and resume")
+
+
+def check_live(schedule: Schedule) -> None:
+    if not schedule.state.live:
+        raise Conflict(f"the schedule {schedule.id!r} is {schedule.state}")
+
+
+def _cancel(tx: Transaction, schedule: Schedule, call_id: str) -> bool:
+    """An attempt in flight may finish, so that a handler can cancel its own schedule."""
+    if schedule.state is ScheduleState.CANCELLED:
+        return False
+    runs = ownership.runs_only_for(tx, schedule)
+    # With no boundary left a schedule is FINISHED, but its last run may not be.
+    if not (schedule.state.live or runs):
+        return False
+    # The last run is stopped in the schedule's own batch, so that a rerun of this command still finds one.
+    runs.sort(key=lambda run: run.id == schedule.run_id)
+    for run in runs[:-1]:
+        control.stop(tx, run)
+        if tx.is_full():
+            raise BatchFull
+    ownership.leave(tx, schedule)
+    if runs:
+        control.stop(tx, runs[-1])
+    schedule.state = ScheduleState.CANCELLED
+    schedule.calls = with_call(schedule.calls, call_id)
+    tx.save_schedule(schedule)
+    return True
+
+
+def _switch(tx: Transaction, schedule: Schedule, state: ScheduleState, call_id: str) -> bool:
+    check_live(schedule)
+    if schedule.state is state:
+        return False
+    schedule.state = state
+    schedule.calls = with_call(schedule.calls, call_id)
+    tx.save_schedule(schedule)
+    if schedule.run_id:
+        tx.save_run(tx.state.runs[schedule.run_id])
+    else:
+        tx.save_cursor(tx.state.cursors[schedule.definition.task_id])
+    return True
+
+
+def _resume_skipping(tx: Transaction, schedule: Schedule, call_id: str) -> bool:
+    tx.now.need_trust()
+    cursor = None if schedule.run_id else tx.state.cursors.get(schedule.definition.task_id)
+    was_still = cursor is not None and cursor.newest_active is None
+    changed = _switch(tx, schedule, ScheduleState.ACTIVE, call_id)
+    if cursor is not None and was_still:
+        skips.skip_until_now(tx, cursor, cursor.position, "its schedule was paused")
+    return changed
+
+
+def trigger(tx: Transaction, request: api.TriggerScheduleRequest) -> Run:
+    """One extra run now; or, for a one-time schedule, its run now instead of later."""
+    schedule = tx.schedule(request.id)
+    definition = schedule.definition
+    run_id = schedule.run_id or f"{definition.task_id}:trigger-{minted_id(request.call_id)[-12:]}"
+    run = tx.find_run(run_id)
+    if run is not None and request.call_id in run.calls:
+        return run
+    check_live(schedule)
+    if run is None:
+        tx.refuse_if(tx.state.work_refusal)
+        run = lifecycle.new(tx, run_id, definition, None)
+        run.shared_with = cursors.sharers(tx.state.cursors[definition.task_id], definition)
+    elif run.attempt or not schedule.run_id:
+        raise Conflict(f"the run {run.id!r} has already started")
+    else:
+        run.accepted = tx.state.next_accepted()
+        lifecycle.set_due(tx, run, None)
+        schedule.state = ScheduleState.ACTIVE
+        tx.save_schedule(schedule)
+    run.not_before = run.scheduled_at  # Now means now, so there is no jitter.
+    run.calls = with_call(run.calls, request.call_id)
+    in_flight = next(iter(tx.state.started_runs.get(definition.task_id, ())), None)
+    if in_flight is not None and definition.recurs and definition.policy.overlap is Overlap.SKIP:
+        lifecycle.conclude(tx, run, SKIPPED, f"the run {in_flight.id} was in flight, and overlap is skip")
+    else:
+        tx.save_run(run)
+    return run

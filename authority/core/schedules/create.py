@@ -1,0 +1,120 @@
+"""Creates a schedule, revives a cancelled one, or replaces one.
+
+A plan has made every lookup and every check, so applying it cannot fail.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from authority.core.model.definition import Definition
+from authority.core.model.record import with_call
+from authority.core.model.schedule import LIVE_STATES, Schedule
+from authority.core.schedules import one_time, ownership, recurring
+from authority.core.schedules.validate import Creation
+from authority.core.storage import recovery
+from authority.core.storage.transaction import Transaction
+from worker_sdk.enums import ScheduleState
+from worker_sdk.errors import Conflict
+
+
+class Created(NamedTuple):
+    schedule: Schedule
+    changed: bool
+    created: bool
+
+
+def create(tx: Transaction, wanted: Creation) -> Created:
+    existing = _find_existing(tx, wanted)
+    definition = wanted.definition
+    if existing is not None:
+        if wanted.call_id in existing.calls:
+            return _repeat(tx, existing, definition, changed=True, created=existing.calls[0] == wanted.call_id)
+        new_definition = _next_definition(existing, wanted)
+        if new_definition is None:
+            return _repeat(tx, existing, definition, changed=False, created=False)
+        definition = new_definition
+    if (
+        tx.state.set_aside
+        and not wanted.replace
+        and recovery.set_aside_keys(tx.state, definition.schedule_id, definition.task_id)
+    ):
+        # Starting afresh over an unreadable record could repeat work, so the caller must ask for it.
+        raise Conflict(f"a record of {definition.schedule_id!r} cannot be read. Use replace to overwrite it")
+    is_live = existing is not None and existing.state in LIVE_STATES
+    if wanted.large_payload or not is_live:
+        tx.refuse_if(tx.state.work_refusal)
+
+    plan: recurring.Plan | one_time.Plan
+    if definition.recurs:
+        plan = recurring.plan(tx, definition, existing)
+    else:
+        plan = one_time.plan(tx, definition, existing, wanted)
+    is_paused = existing is not None and existing.state is ScheduleState.PAUSED
+    state = ScheduleState.PAUSED if is_paused else ScheduleState.ACTIVE
+    if wanted.dry_run:
+        return Created(Schedule(definition.schedule_id, definition, state=state), True, existing is None)
+
+    if wanted.large_payload and wanted.large_payload.reference == definition.payload_reference:
+        tx.store_value(wanted.large_payload)
+    if tx.state.set_aside:
+        recovery.discard_set_aside(tx, definition.schedule_id, definition.task_id)
+    if existing is None:
+        schedule = Schedule(definition.schedule_id, definition, 0, (wanted.call_id,))
+    else:
+        schedule = existing
+        if not plan.keeps(existing):
+            ownership.leave_for_replacement(tx, existing, definition.task_id)
+        schedule.calls = with_call(existing.calls, wanted.call_id)
+        schedule.definition = definition
+        schedule.state = state
+    schedule.accepted = tx.state.next_accepted()
+    plan.apply(tx, schedule)
+    tx.count("schedule_created")
+    return Created(schedule, True, existing is None)
+
+
+def look_ahead(tx: Transaction, wanted: Creation) -> None:
+    """Make the usual lookups of `create`, and change nothing."""
+    definition = wanted.definition
+    tx.prefetch_creation(definition, wanted.idempotent)
+    if tx.state.evicted and tx.find_schedule(definition.schedule_id) is None and wanted.idempotent:
+        tx.find_same_work(definition)
+
+
+def _find_existing(tx: Transaction, wanted: Creation) -> Schedule | None:
+    definition = wanted.definition
+    id = definition.schedule_id
+    tx.prefetch_creation(definition, wanted.idempotent)
+    if wanted.replace and not wanted.dry_run:
+        tx.cache.discard_if_unreadable(definition.task_id)
+    found = tx.find_schedule(id)
+    return tx.find_same_work(definition) if found is None and wanted.idempotent else found
+
+
+def _next_definition(existing: Schedule, wanted: Creation) -> Definition | None:
+    """What the schedule is to have from now on. None if the request changes nothing."""
+    current = existing.definition
+    definition = Definition.of(
+        wanted.definition.message(), wanted.definition.payload_digest, existing.id, current.version + 1
+    )
+    differences = current.differences(definition)
+    is_matched_by_work = existing.id != wanted.definition.schedule_id
+    if differences and not (wanted.replace or is_matched_by_work):
+        raise Conflict(
+            f"the schedule {existing.id!r} exists with another {', '.join(differences)}. Use replace to change it"
+        )
+    # Replacing a one-time schedule could run it again, so a file adopts only recurring ones.
+    is_adopted = definition.recurs and definition.applied_from not in ("", current.applied_from)
+    if wanted.replace and (differences or is_adopted):
+        return definition
+    if existing.state is not ScheduleState.CANCELLED:
+        return None
+    return definition._replace(version=current.version) if existing.pruned else current
+
+
+def _repeat(tx: Transaction, existing: Schedule, asked: Definition, *, changed: bool, created: bool) -> Created:
+    tx.count("duplicate_request")
+    if existing.pruned and not existing.definition.differences(asked):
+        # A tombstone has lost its payload, so the answer shows the one that was asked for.
+        existing = replace(existing, definition=asked._replace(version=existing.definition.version))
+    return Created(existing, changed, created)

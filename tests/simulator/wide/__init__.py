@@ -1,0 +1,1 @@
+"""Histories of every public operation, under tiny batch and cache limits."""
