@@ -206,7 +206,7 @@ class Client:
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> AsyncIterator[RunRecord]:
-        """Unfinished runs, soonest first; then finished ones, latest first. The times bound `scheduled_at`."""
+        """Unfinished runs come first, soonest first; then those that finished last. The times bound `scheduled_at`."""
         request = build(
             api.ListRunsRequest,
             schedule_id=schedule_id,

@@ -215,8 +215,8 @@ async def apply(
         if change.change in _MARKS:
             lines.append(f"{_MARKS[change.change]} {change.change} {change.id}")
             lines += [f"    {name}: {_shown(old)} -> {_shown(new)}" for name, (old, new) in change.differences.items()]
-    tally = ", ".join(f"{count} {kind}" for kind, count in Counter(change.change for change in changes).items())
-    return Answer(changes, *lines, f"{'Dry run' if dry_run else 'Applied'}: {tally or 'nothing'}.")
+    counts = ", ".join(f"{count} {kind}" for kind, count in Counter(change.change for change in changes).items())
+    return Answer(changes, *lines, f"{'Dry run' if dry_run else 'Applied'}: {counts or 'nothing'}.")
 
 
 def _shown(value: object) -> str:

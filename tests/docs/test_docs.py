@@ -13,6 +13,7 @@ import worker_sdk
 from authority.api.server import AUTHORITY
 from authority.cli.main import app
 from authority.cli.settings import Settings
+from authority.core.model.run import state_diagram
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,6 +33,10 @@ def test_the_reference_names_the_whole_surface():
     commands = {*groups, *(name for group in groups.values() for name in getattr(group, "commands", ()))}
     flags = {f"--{field.name.replace('_', '-')}" for field in dataclasses.fields(Settings)}
     assert {*worker_sdk.__all__, *methods, *commands, *flags, *AUTHORITY.methods_by_name} - words == set()
+
+
+def test_the_state_diagram_is_the_transition_table():
+    assert state_diagram() in (ROOT / "docs/architecture.md").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

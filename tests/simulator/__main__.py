@@ -34,8 +34,8 @@ def main():
     seeds, total = range(arguments.first, arguments.first + arguments.histories), Counter()
     with Pool(arguments.jobs) as pool:
         chunks = (seeds[at : at + _CHUNK] for at in range(0, len(seeds), _CHUNK))
-        for failure, tally in pool.imap(partial(play_some, kind), chunks):
-            total += tally
+        for failure, counts in pool.imap(partial(play_some, kind), chunks):
+            total += counts
             if failure:
                 seed, violation = failure
                 flags = f"{'--programs ' * arguments.programs}{'--wide ' * arguments.wide}--seed {seed}"

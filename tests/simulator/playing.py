@@ -43,10 +43,10 @@ def play(seed, transcript=None, kind=Story):
 
 def play_some(kind, seeds):
     """Returns the first violation with its seed, and what the histories held."""
-    tally = Counter()
+    counts = Counter()
     for seed in seeds:
         story = play(seed, kind=kind)
         if story.universe.violation:
-            return (seed, story.universe.violation), tally
-        tally += story.counts
-    return None, tally
+            return (seed, story.universe.violation), counts
+        counts += story.counts
+    return None, counts
