@@ -63,11 +63,11 @@ class Server:
 
     async def start(self) -> None:
         await self._server.start()
-        self._chores = [asyncio.create_task(self._report_health()), asyncio.create_task(self._reload_tokens())]
+        self._background = [asyncio.create_task(self._report_health()), asyncio.create_task(self._reload_tokens())]
 
     async def stop(self) -> None:
-        for chore in self._chores:
-            chore.cancel()
+        for task in self._background:
+            task.cancel()
         await self._server.stop(grace=0.2)
 
     async def _report_health(self) -> None:

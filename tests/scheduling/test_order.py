@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from authority.clock.bound import Bound, Sample
 from authority.core.state import Pace
 
 CROWD = 10
@@ -76,3 +77,23 @@ def test_a_replaced_schedule_does_not_overlap_its_own_earlier_run(kit, hire, cha
 
     second = next(run for run in seen if run.id != seen[0].id)
     assert second.started_at == ends[0]
+
+
+def test_the_leader_rests_while_a_wider_bound_has_put_the_front_of_a_key_back_to_sleep(kit, hire):
+    for id in ("z-first", "a-second"):
+        kit.client.enqueue("job", id=id, key="account")
+    time = kit.world.time
+
+    async def ask():
+        return {time.kind: Sample(Bound(time.true - 200_000, time.true), time.read())}
+
+    time.ask = ask
+    kit.advance(0.01)
+    pause_and_resume(kit)
+    seen = hire()
+
+    kit.run_until_idle()
+    assert seen == []
+
+    kit.advance(1)
+    assert [run.id for run in seen] == ["z-first", "a-second"]

@@ -18,7 +18,7 @@ class Universe:
         self.violation = None
         self._transcript = transcript
         self._processes = []
-        self._agenda = []
+        self._events = []
         self._order = itertools.count()
 
     def say(self, who, what, *values):
@@ -35,7 +35,7 @@ class Universe:
         return process
 
     def schedule(self, at_us, process, handle):
-        heapq.heappush(self._agenda, (at_us, next(self._order), process, handle))
+        heapq.heappush(self._events, (at_us, next(self._order), process, handle))
 
     def run(self, main, most_steps=400_000):
         """Until `main` is done, or a promise is broken."""
@@ -44,7 +44,7 @@ class Universe:
             for _ in range(most_steps):
                 if main.done() or self.violation:
                     break
-                self.true_us, _, process, handle = heapq.heappop(self._agenda)
+                self.true_us, _, process, handle = heapq.heappop(self._events)
                 if process.backlog is not None:
                     process.backlog.append(handle)
                 elif not handle._cancelled:

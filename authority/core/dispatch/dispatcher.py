@@ -52,7 +52,6 @@ class Dispatcher:
         ]
         heapq.heapify(turns)
         turn = len(allowances)
-        has_left_some = False
         while turns and not self._tx.is_full() and self._cursors_moved < state.pace.cursors:
             action = heapq.heappop(turns)[2]
             work = ready.front(action)
@@ -64,8 +63,7 @@ class Dispatcher:
                 continue
             definition = _definition_of(work)
             if definition.shared_fence_key and self._may_be_overtaken(ready.places[work]):
-                has_left_some = True
-                continue
+                continue  # The timer or the key in flux brings on the next batch.
             if self._start(work, definition, session):
                 allowance.take()
                 if len(allowances) > 1:
@@ -75,7 +73,7 @@ class Dispatcher:
                 heapq.heappush(turns, (-ready.places[work].priority, turn, action))
         for allowance in allowances.values():
             allowance.save()
-        return has_left_some or bool(turns or self._keys_in_flux)
+        return bool(turns or self._keys_in_flux)
 
     def _may_be_overtaken(self, place: Place) -> bool:
         """Work on a shared key waits until everything that could be ahead of it has got into line."""

@@ -224,7 +224,11 @@ async def restore(story):
 
 
 async def outage(story):
-    await story.switch_off_for(story.random.choice((70, 200)))
+    """It is short if an interval would catch up with hundreds of runs, since each commit is checked against all."""
+    catches_up = any(
+        call == "schedule_every" and options["missed"] == "catch_up" for call, _, options, _ in story.created
+    )
+    await story.switch_off_for(8 if catches_up else story.random.choice((70, 200)))
 
 
 async def perform(story, operation):
