@@ -3,6 +3,7 @@
 import asyncio
 import importlib.util
 import sys
+import time
 from datetime import timedelta
 
 import pytest
@@ -220,3 +221,33 @@ def test_a_decorator_that_hides_the_handler_does_not_hide_its_version():
         return lambda run: fn(run)
 
     assert Handler(hidden(paying)).version != Handler(hidden(Worker.handler)).version
+
+
+def test_a_renamed_effect_that_loses_a_select_on_replay_is_held_before_the_loss_is_recorded(job, kit):
+    def racing(name, was=()):
+        async def handler(run):
+            async def slow(permit):
+                await asyncio.sleep(0.3)
+                job.paid.append("card")
+                raise ConnectionError
+
+            async def record_that_the_sleep_has_ended():
+                await run.step("first", lambda: time.sleep(0.05))
+                await run.step("second", lambda: None)
+
+            race = run.select("race", paid=run.effect(name, slow, was=was), late=run.sleep("late", 0))
+            (which, _), _ = await run.gather(race, record_that_the_sleep_has_ended())
+            await run.effect(f"tell {which}", job.pays(f"tell {which}"))
+
+        return handler
+
+    assert job.start(racing("card"), version="1").state == "IN_DOUBT"
+    job.deploy(racing("charge"), version="2")
+    kit.client.resolve("job", "card", performed=True)
+    assert job.advance(60).state == "IN_DOUBT"
+
+    job.deploy(racing("charge", was="card"), version="3")
+    kit.client.retry_run("job")
+
+    assert job.advance(60).state == "SUCCEEDED"
+    assert job.paid == ["card", "tell paid"]

@@ -99,3 +99,22 @@ def test_a_fence_clears_the_doubt_only_if_no_part_went_before(job, tmp_path, fen
     run = job.start(handler, retry=Retry(max_attempts=1))
     assert run.state == state
     assert Fenced.__name__ in run.error
+
+
+def test_a_timeout_does_not_run_out_while_its_call_is_held_back_for_a_doubt(job):
+    async def handler(run):
+        async def slow_to_settle(permit):
+            if run.attempt == 1:
+                raise ConnectionError
+            await asyncio.sleep(0.6)
+
+        async def within_budget():
+            try:
+                await asyncio.wait_for(asyncio.shield(run.effect("card", job.pays("card"))), 0.3)
+            except TimeoutError:
+                await run.effect("invoice", job.pays("invoice"))
+
+        await asyncio.gather(run.effect("doubtful", slow_to_settle, idempotent=True), within_budget())
+
+    assert job.start(handler).state == "SUCCEEDED"
+    assert job.paid == ["card"]

@@ -26,24 +26,28 @@ def main():
     parser.add_argument("--jobs", type=int, help="processes; default: one for each core")
     parser.add_argument("--programs", action="store_true", help="run generated handler programs")
     parser.add_argument("--wide", action="store_true", help="make every public call, under tiny limits")
+    parser.add_argument("--keep-going", action="store_true", help="report every violation, and not only the first")
     arguments = parser.parse_args()
     kind = ReplayStory if arguments.programs else WideStory if arguments.wide else Story
     if arguments.seed is not None:
         return play(arguments.seed, print, kind).universe.violation
 
-    seeds, total = range(arguments.first, arguments.first + arguments.histories), Counter()
+    seeds, total, failed = range(arguments.first, arguments.first + arguments.histories), Counter(), 0
+    flags = f"{'--programs ' * arguments.programs}{'--wide ' * arguments.wide}"
     with Pool(arguments.jobs) as pool:
         chunks = (seeds[at : at + _CHUNK] for at in range(0, len(seeds), _CHUNK))
-        for failure, counts in pool.imap(partial(play_some, kind), chunks):
+        for violations, counts in pool.imap(partial(play_some, kind), chunks):
             total += counts
-            if failure:
-                seed, violation = failure
-                flags = f"{'--programs ' * arguments.programs}{'--wide ' * arguments.wide}--seed {seed}"
-                return f"seed {seed}: {violation}\nRead it with: python -m tests.simulator {flags}"
-            if total["histories"] % 5000 == 0:
+            for seed, violation in violations.items():
+                report = f"seed {seed}: {violation}\nRead it with: python -m tests.simulator {flags}--seed {seed}"
+                if not arguments.keep_going:
+                    return report
+                print(report, flush=True)
+                failed += 1
+            if (total["histories"] + failed) % 5000 == 0:
                 print(f"{total['histories']:,} passed", flush=True)
     print("Passed:", ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in total.most_common()))
-    return None
+    return f"{failed} failed" if failed else None
 
 
 if __name__ == "__main__":

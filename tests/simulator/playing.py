@@ -42,11 +42,12 @@ def play(seed, transcript=None, kind=Story):
 
 
 def play_some(kind, seeds):
-    """Returns the first violation with its seed, and what the histories held."""
-    counts = Counter()
+    """Returns each violation by its seed, and what the other histories held."""
+    violations, counts = {}, Counter()
     for seed in seeds:
         story = play(seed, kind=kind)
         if story.universe.violation:
-            return (seed, story.universe.violation), counts
-        counts += story.counts
-    return None, counts
+            violations[seed] = story.universe.violation
+        else:
+            counts += story.counts
+    return violations, counts

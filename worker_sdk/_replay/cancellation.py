@@ -10,6 +10,7 @@ from worker_sdk._replay.frames import Timer
 from worker_sdk._replay.turns import Call, Stage
 from worker_sdk._replay.unpinned import Failure
 from worker_sdk.errors import InDoubt, InvalidRequest
+from worker_sdk.wire import types_pb2 as types
 
 
 class Cancellations:
@@ -42,8 +43,13 @@ class Cancellations:
             # The handler will not learn the outcome, so it must not act again.
             why = f"the effect {call.name!r} may or may not have happened: the handler stopped waiting for it"
             self._attempt.halt(InDoubt(why))
-        else:
+        elif not self._may_be_renamed(call):
             await self._note_failure(call)
+
+    def _may_be_renamed(self, call: Call) -> bool:
+        """Holds the run if so. Under its old name the effect would have won its race, so its loss is not recorded."""
+        is_new_effect = call.kind == types.STEP_KIND_EFFECT and call.record is None and call.stage is Stage.QUEUED
+        return is_new_effect and self._conductor.holds(call)
 
     def _has_lost_to_an_effect(self, call: Call) -> bool:
         """If two effects race and both are performed, one of them loses on every attempt."""

@@ -165,6 +165,8 @@ class Conductor:
             self._take(calls)
         elif not self.turns.at(Stage.WORKING):
             self._decide_while_idle(self._branches.survey(self.callers.by_task))
+        elif self._history.doubts and self.turns.is_holding_back:
+            self._stalls.pause_for_doubts(self._branches.survey(self.callers.by_task))
 
     def _decide_while_idle(self, survey: Survey) -> None:
         if self._attempt.draining and survey.activity in (Activity.TIMED, Activity.LOCKED):
@@ -209,7 +211,7 @@ class Conductor:
             return
         if self._history.unasked:
             new_effects = (call for call in calls if call.kind == types.STEP_KIND_EFFECT and call.record is None)
-            if (effect := next(new_effects, None)) and self._holds(effect):
+            if (effect := next(new_effects, None)) and self.holds(effect):
                 return
         if self.may_have_failures:
             self.unpinned.pin()
@@ -220,8 +222,11 @@ class Conductor:
             self.recorder.began(call)
             self.callers[call].began_s = now_s
             self.callers[call].let_through()
+        if self._history.doubts:
+            self.stir()  # The calls that are held back meanwhile may have timeouts to pause.
 
-    def _holds(self, effect: Call) -> bool:
+    def holds(self, effect: Call) -> bool:
+        """Rule 5, for an effect that has no record."""
         if (hold := holds.for_new_effect(effect.name, self._history, self._handler)) is not None:
             self._attempt.hold(hold)
         return hold is not None
@@ -257,7 +262,7 @@ class Conductor:
             self.callers[closed].let_through(TimeoutError(why))
             return
         effect = next(iter(self.turns.at(Stage.QUEUED)))
-        if not self._holds(effect):
+        if not self.holds(effect):
             doubt = min(self._history.doubts).name
             why = f"the effect {doubt!r} is in doubt, and the handler went on to {effect.name!r} instead"
             self._attempt.stop(Stop(Finish.ENDING_FAILED, why))

@@ -77,6 +77,13 @@ class Stalls:
         outcome = self._wait_for(closed[0] if closed else None, survey, guards)
         return outcome or turns.next_when_stuck() or Outlook.DEAD_END
 
+    def pause_for_doubts(self, survey: Survey) -> None:
+        """While a doubt is being settled, the other calls are held back. A timeout around those must not run out."""
+        for guard in map(self._guard, survey.timers):
+            stages = {call.stage for call in guard.calls}
+            if stages & {Stage.QUEUED, Stage.ANSWERED} and Stage.WORKING not in stages:
+                self._stopwatches.pause(guard.timer)
+
     def _guard(self, timer: Timer) -> _Guard:
         calling = self._callers.by_task
         inside = self._branches.survey(calling, timer.task)
