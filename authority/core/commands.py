@@ -427,3 +427,11 @@ class MigrateRecord(Command[None]):
 
     def apply(self, tx: Transaction) -> None:
         migration.convert(tx, self.key, self.data)
+
+
+@dataclass(slots=True)
+class LinkFormerTask(Command[None]):
+    run_id: str
+
+    def apply(self, tx: Transaction) -> None:
+        migration.link_former_task(tx, self.run_id)

@@ -90,6 +90,11 @@ class State:
         self.head.accepted += 1
         return self.head.accepted
 
+    def is_apart_from_a_schedule(self, run: Run) -> bool:
+        """True if a schedule that the run was made for is no longer among the live ones of its task."""
+        schedules = map(self.schedules.get, run.schedule_ids)
+        return any(one is None or one.definition.task_id != run.definition.task_id for one in schedules)
+
     def runs_of(self, task_id: str) -> list[Run]:
         namesake = self.runs.get(task_id)
         others = self.task_runs.get(task_id, ())

@@ -6,14 +6,14 @@ so at the start of each batch memory and store agree.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Hashable, Iterable, Iterator
+from collections.abc import AsyncIterator, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 import structlog
 
 from authority.clock.bound import drift_us
 from authority.clock.units import MILLISECOND_US, SECOND_US, Mono
-from authority.core.commands import Command, Commit, MigrateRecord, Proof
+from authority.core.commands import Command, Commit, LinkFormerTask, MigrateRecord, Proof
 from authority.core.dispatch import rewind
 from authority.core.metrics import Metrics
 from authority.core.model import limits
@@ -179,17 +179,22 @@ class Leader:
     async def _migrate(self) -> None:
         self._log.info("migrating", to_format=self.state.head.format)
         async for page in self._pages(migration.OLD_RECORDS):
-            self.inbox.clients.extend(Job(MigrateRecord(key, data)) for key, data in page)
-            while self.inbox:
-                batch = Batch(self._new_transaction(), self.inbox, self.store, self.clock)
-                await batch.decide()
-                await self._commit_transaction(batch.tx)
+            await self._carry_out([MigrateRecord(key, data) for key, data in page])
+        apart = filter(self.state.is_apart_from_a_schedule, self.state.runs.values())
+        await self._carry_out([LinkFormerTask(run.id) for run in apart])
         async for page in self._pages(migration.OLD_INDEX):
             await self._commit(dict.fromkeys(key for key, _ in page), self._new_transaction())
         self.state.head.migrating = False
         await self._commit_transaction(self._new_transaction())
         recovery.restart_leases(self.state, self.clock.mono())  # No heartbeat could be heard meanwhile.
         self._log.info("migrated", to_format=self.state.head.format)
+
+    async def _carry_out(self, commands: Sequence[Command[None]]) -> None:
+        self.inbox.clients.extend(map(Job, commands))
+        while self.inbox:
+            batch = Batch(self._new_transaction(), self.inbox, self.store, self.clock)
+            await batch.decide()
+            await self._commit_transaction(batch.tx)
 
     async def run(self) -> None:
         """Lead until asked to resign. Raises if deposed, or cut off from the store."""

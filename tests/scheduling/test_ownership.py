@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.helpers import at, prune
+from worker_sdk import Conflict
 
 
 async def nap(run):
@@ -108,3 +109,85 @@ def test_a_new_run_takes_a_free_id_when_its_schedule_has_been_pruned(kit, hire):
     assert paid == ["patient", "quick", "latest"]
     assert kit.client.get_run("order").payload == "patient"
     assert kit.client.get_run("order").state == "WAITING"
+
+
+def share(kit, id, second, payload=None, **options):
+    return kit.client.schedule(at(second), "job", payload, id=id, task_id="send", **options)
+
+
+@pytest.mark.parametrize("edits", [0, 1, 12])
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_sharers_that_move_to_one_date_in_turn_run_it_once(kit, hire, edits, is_pruned):
+    seen = hire()
+    kit.world.quota.retention_us = 3600 * 10**6
+    for draft in range(edits + 1):
+        share(kit, "blue", 10, draft, replace=True)
+    share(kit, "green", 10)
+    kit.advance(20)
+    share(kit, "blue", 25, replace=True)
+    kit.advance(3 * 3600 if is_pruned else 10)
+
+    share(kit, "green", 25, replace=True)
+    kit.advance(10)
+
+    assert [run.scheduled_at for run in seen] == [at(10), at(25)]
+
+
+@pytest.mark.parametrize("revived_after", [0, 200])
+def test_a_revived_schedule_shares_the_run_that_its_task_has_for_that_date(kit, hire, revived_after):
+    seen = hire()
+    share(kit, "blue", 100)
+    kit.client.cancel_schedule("blue")
+    share(kit, "green", 150)
+    share(kit, "green", 100, replace=True)
+    kit.advance(revived_after)
+
+    revived = share(kit, "blue", 100)
+    kit.advance(200)
+
+    assert [run.id for run in seen] == [revived.run_id]
+
+
+def test_a_new_sharer_joins_the_run_that_its_task_was_moved_to(kit, hire):
+    seen = hire()
+    for second in (10, 30):
+        share(kit, "blue", second, replace=True)
+        kit.advance(20)
+
+    assert share(kit, "green", 30).run_id == seen[-1].id
+
+
+def test_a_schedule_is_revived_at_its_own_date_after_a_sharer_has_moved_their_run(kit, hire):
+    seen = hire()
+    for id in ("blue", "green"):
+        share(kit, id, 100)
+    kit.client.cancel_schedule("green")
+    share(kit, "blue", 500, replace=True)
+    kit.client.cancel_schedule("blue")
+
+    share(kit, "green", 100)
+    kit.advance(600)
+
+    assert [run.scheduled_at for run in seen] == [at(100)]
+
+
+def test_a_new_sharer_does_not_restart_a_run_that_was_cancelled_midway(kit, hire):
+    hire(nap)
+    share(kit, "blue", 10)
+    kit.advance(20)
+    kit.client.cancel_run("send")
+
+    with pytest.raises(Conflict, match="cancelled after it had started"):
+        share(kit, "green", 10)
+
+    assert kit.client.get_run("send").state == "CANCELLED"
+
+
+def test_a_cancelled_schedule_can_stop_its_run_again_after_a_retry(kit):
+    kit.client.schedule(at(100), "job", id="once")
+    kit.client.cancel_schedule("once")
+    kit.client.retry_run("once")
+
+    assert kit.client.cancel_schedule("once")
+    assert kit.client.get_run("once").state == "CANCELLED"
+    assert not kit.client.cancel_schedule("once")

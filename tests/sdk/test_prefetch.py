@@ -9,6 +9,7 @@ import pytest
 from chaos.clock import until
 from tests.helpers import connected
 from worker_sdk import Retry, Worker
+from worker_sdk._finish import Finish
 from worker_sdk._prefetch import Prefetcher
 
 
@@ -106,3 +107,19 @@ async def test_only_a_large_worker_changes_the_collector_and_only_while_it_runs(
         assert (gc.get_threshold() > before) == is_raised
 
     assert gc.get_threshold() == before
+
+
+async def test_a_run_that_goes_back_does_not_start_if_its_schedule_was_replaced_meanwhile(client, blocked):
+    started, release = blocked
+    with mock.patch.object(Prefetcher, "add") as add:
+        await client.enqueue("job", "draft", id="mail")
+        await until(lambda: add.called)
+    [attempt] = add.call_args.args
+    replacement = await client.enqueue("job", "final", id="mail", replace=True)
+
+    await attempt.report(Finish(ending=Finish.ENDING_DECLINED))
+    release.set()
+    await client.wait(replacement.run_id)
+
+    assert (await client.get_run("mail")).state == "CANCELLED"
+    assert started == [("blocker", 1), (replacement.run_id, 1)]

@@ -73,3 +73,13 @@ def test_a_large_namespace_is_refused_while_a_small_one_still_has_room():
     assert "near its quota" in quota.work_refusal(pending=1, pending_bytes=40 * MIB)
     assert "near its quota" in quota.step_refusal(40 * MIB, step_bytes=0, large_value_bytes=MIB)
     assert quota.work_refusal(pending=1, pending_bytes=MIB) == ""
+
+
+def test_a_retry_counts_as_new_work(kit):
+    kit.world.quota.pending = 1
+    kit.client.schedule(at(100), "job", id="cancelled")
+    kit.client.cancel_run("cancelled")
+    kit.client.schedule(at(100), "job")
+
+    with pytest.raises(LimitExceeded, match="max-pending"):
+        kit.client.retry_run("cancelled")

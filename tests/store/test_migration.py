@@ -86,3 +86,21 @@ def test_an_authority_that_is_too_old_for_a_store_says_so(kit):
 
     with mock.patch("authority.node.heads.FORMAT", 1), pytest.raises(UnusableStore, match=r"has format 2.*Upgrade"):
         decode_head(head, "the store")
+
+
+def test_a_schedule_can_cancel_the_run_that_format_1_left_under_its_former_task_id(kit, hire):
+    async def nap(run):
+        await run.sleep("nap", 10**6)
+
+    hire(nap)
+    kit.client.enqueue("job", id="report", task_id="old")
+    kit.run_until_idle()
+    kit.world.leader.state.head.migrating = True
+    with mock.patch("authority.core.model.schedule.Schedule.add_former_task"):
+        kit.client.schedule(10**6, "job", id="report", replace=True)
+    kit.world.quota.resident = 0
+    kit.restart()
+
+    kit.client.cancel_schedule("report")
+
+    assert kit.client.get_run("old").state == "CANCELLED"

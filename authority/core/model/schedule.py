@@ -7,6 +7,7 @@ from authority.core.model.record import Record
 from worker_sdk.enums import ScheduleState
 
 LIVE_STATES = frozenset(state for state in ScheduleState if state.live)
+_FORMER_TASKS_KEPT = 4
 
 
 @dataclass(slots=True, eq=False)
@@ -18,3 +19,7 @@ class Schedule(Record):
     state: ScheduleState = ScheduleState.ACTIVE
     run_id: str = ""  # Empty if it recurs.
     former_task_ids: tuple[str, ...] = ()  # Tasks in which a replace left one of its runs unfinished.
+
+    def add_former_task(self, task_id: str) -> None:
+        earlier = [id for id in self.former_task_ids if id != task_id]
+        self.former_task_ids = (*earlier, task_id)[-_FORMER_TASKS_KEPT:]

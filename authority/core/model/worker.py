@@ -54,6 +54,7 @@ class Lease:
     awaits_clock: bool = False  # True while its next effect is refused because the clock is uncertain.
     excused: bool = False  # True if no leader was listening for a while, so that giving it up costs no attempt.
     void: bool = False  # True if the store was rewound under it. Losing it then costs no attempt either.
+    superseded: bool = False  # True if its schedule has been replaced, so that a run which has not started never will.
 
 
 @dataclass(slots=True)

@@ -173,6 +173,7 @@ def decline(tx: Transaction, run: Run) -> None:
     """The handler was never called."""
     if run.is_first_start:
         run.attempt = 0
+        run.cancelled |= run.lease is not None and run.lease.superseded
         lifecycle.release_key(tx, run, has_run=False)
     run.claims[-1].declined = True
     hand_back(tx, run, "never started")

@@ -49,6 +49,8 @@ def _retry(tx: Transaction, run: Run, request: api.ChangeRun) -> None:
         raise Conflict(f"the run {run.id!r} is {run.state}: {hint}")
     if gate(tx.now, Utc(0), run.deadline) is Verdict.EXPIRED:
         raise Conflict(f"the run {run.id!r} is past its deadline, so a retry could not start")
+    if run.state.finished:
+        tx.refuse_if(tx.state.work_refusal)
     if request.from_step:
         pins.forget(tx, run, request.from_step)
     run.calls = with_call(run.calls, request.call_id)

@@ -82,7 +82,7 @@ def fill(tx: Transaction, request: api.BackfillScheduleRequest, planned: Plan, b
     tx.save_run(run)
     if boundary > planned.position:
         cursor.position = boundary
-        skips.save_cursor(tx, cursor)
+        skips.save_or_finish(tx, cursor)
     return run.id
 
 

@@ -35,10 +35,8 @@ def check_live(schedule: Schedule) -> None:
 
 def _cancel(tx: Transaction, schedule: Schedule, call_id: str) -> bool:
     """An attempt in flight may finish, so that a handler can cancel its own schedule."""
-    if schedule.state is ScheduleState.CANCELLED:
-        return False
     runs = ownership.runs_only_for(tx, schedule)
-    # With no boundary left a schedule is FINISHED, but its last run may not be.
+    # With no boundary left a schedule is FINISHED, but its last run may not be. Nor may one that was retried.
     if not (schedule.state.live or runs):
         return False
     # The last run is stopped in the schedule's own batch, so that a rerun of this command still finds one.

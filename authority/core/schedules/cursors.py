@@ -11,7 +11,7 @@ from authority.core.model.definition import Definition
 from authority.core.model.ids import recurring_run_id
 from authority.core.model.run import EXPIRED, SKIPPED, Run
 from authority.core.runs import lifecycle
-from authority.core.schedules.skips import save_cursor
+from authority.core.schedules.skips import save_or_finish
 from authority.core.storage.transaction import Transaction
 from authority.timetable.boundaries import Span
 from worker_sdk.enums import Missed, RunState
@@ -27,7 +27,7 @@ def wake(tx: Transaction, cursor: Cursor) -> None:
         skip = cursor.skips[0]
         cursor.skips = cursor.skips[1:]
         write_off(tx, cursor, definition, skip.until, SKIPPED, skip.why)
-        save_cursor(tx, cursor)
+        save_or_finish(tx, cursor)
     else:
         due_at = cursor.due_at(cursor.next)
         place = Place(
@@ -37,7 +37,7 @@ def wake(tx: Transaction, cursor: Cursor) -> None:
 
 
 def take(tx: Transaction, cursor: Cursor, earliest: Utc) -> Run | None:
-    """Move the cursor. Returns the run that this gives, for the caller to save; or None if all had expired."""
+    """Move the cursor. Returns a run for the caller to gate and save; or None if it only wrote expired ones off."""
     schedule = cursor.newest_active
     assert schedule is not None
     assert cursor.next is not None
@@ -50,14 +50,14 @@ def take(tx: Transaction, cursor: Cursor, earliest: Utc) -> Run | None:
     elif policy.window_us is not None:
         stale_until = min(until, earliest - policy.window_us - policy.jitter_us)
         if write_off(tx, cursor, definition, stale_until, EXPIRED, "it expired before it could start"):
-            save_cursor(tx, cursor)
+            save_or_finish(tx, cursor)
             return None
     if policy.missed is Missed.SKIP:
         write_off(tx, cursor, definition, span.last - 1, SKIPPED, "it was missed, and missed is skip")
         span = Span(span.last, span.last, 1)
     cursor.position = span.last
     run = run_for(tx, cursor, definition, span)
-    save_cursor(tx, cursor)
+    save_or_finish(tx, cursor)
     return run
 
 

@@ -14,6 +14,8 @@ from authority.core.storage.transaction import Transaction
 from worker_sdk.enums import ScheduleState
 from worker_sdk.errors import Conflict
 
+_VERSIONS_SEARCHED = 10  # A sharer's later runs are found through its schedule.
+
 
 @dataclass(slots=True)
 class NewRun:
@@ -98,24 +100,23 @@ Plan = NewRun | Reschedule | Join
 
 def plan(tx: Transaction, definition: Definition, existing: Schedule | None, wanted: Creation) -> Plan:
     task_id = definition.task_id
-    sharers = ownership.other_schedules(tx, task_id, besides=existing)
-    if sharers:
+    if sharers := ownership.other_schedules(tx, task_id, besides=existing):
         ownership.check_can_share(definition, sharers)
+        return _join(tx, definition, tx.run(sharers[0].run_id), wanted)
     has_own_run = existing is not None and bool(existing.run_id) and existing.definition.task_id == task_id
-    if existing is not None and has_own_run and not (sharers and _is_replaced(existing, definition)):
-        run = tx.find_run(existing.run_id)
-    else:
-        run = tx.find_run(sharers[0].run_id if sharers else task_id)
+    run = tx.find_run(existing.run_id if existing is not None and has_own_run else task_id)
+    if (twin := _find_twin(tx, definition, run)) is not None:
+        return _join(tx, definition, twin, wanted)
     if run is None:
         if has_own_run and tx.find_run(task_id) is not None:
             return _next_version(tx, definition, wanted)
         return NewRun(task_id, _due(tx, wanted), wanted.has_minted_id and task_id == wanted.definition.schedule_id)
-    if sharers:
-        return _join(tx, definition, run, wanted)
 
     if has_own_run or run.definition.schedule_id == definition.schedule_id:
         # If its schedule has been pruned or set aside, the run is all that there is to compare with.
         is_replaced = _is_replaced(existing, definition) if existing else _replaces_run(run, definition, wanted)
+        if not is_replaced and definition.disagreements(run.definition):
+            return _next_version(tx, definition, wanted)  # A sharer has moved the run since this one was cancelled.
         if not is_replaced:
             return _join(tx, definition, run, wanted)
         if run.attempt or run.state not in (READY, CANCELLED) or run.definition.task_id != task_id:
@@ -125,6 +126,25 @@ def plan(tx: Transaction, definition: Definition, existing: Schedule | None, wan
         # The schedules that had this task id have been cancelled, and nothing ran.
         return _next_version(tx, definition, wanted)
     return _join(tx, definition, run, wanted)
+
+
+def _find_twin(tx: Transaction, definition: Definition, known: Run | None) -> Run | None:
+    """A run that another schedule of this task has had for the same date, under another id than the known run's."""
+    id = definition.schedule_id
+    task_id = definition.task_id
+    if known is None or (task_id == id and known.schedule_ids == (id,)) or not definition.message().at:
+        return None
+    if known.attempt and not definition.disagreements(known.definition):
+        return None
+    other_ids = [other for other in known.schedule_ids if other != id]
+    first_versions = [f"{task_id}:v{version}" for version in range(2, _VERSIONS_SEARCHED)]
+    tx.prefetch(other_ids, first_versions)
+    latest = [other.run_id for other in map(tx.find_schedule, other_ids) if other is not None and other.run_id]
+    for run in map(tx.find_run, [*latest, task_id, *first_versions]):
+        is_anothers = run is not None and run.id != known.id and id not in run.schedule_ids
+        if run is not None and is_anothers and run.attempt and not definition.disagreements(run.definition):
+            return run
+    return None
 
 
 def _is_replaced(existing: Schedule, definition: Definition) -> bool:
@@ -141,7 +161,15 @@ def _replaces_run(run: Run, definition: Definition, wanted: Creation) -> bool:
 
 
 def _join(tx: Transaction, definition: Definition, run: Run, wanted: Creation) -> Join:
-    ownership.check_agreement(definition, run.definition)
+    if disagreements := definition.disagreements(run.definition):
+        raise Conflict(
+            f"the task_id {definition.task_id!r} has had the run {run.id!r}, with another {', '.join(disagreements)}. "
+            "Use another task_id"
+        )
+    if run.attempt and run.cancelled and definition.schedule_id not in run.schedule_ids:
+        raise Conflict(
+            f"the run {run.id!r} of this task_id was cancelled after it had started. Retry it, or use another task_id"
+        )
     if run.pruned and run.state is CANCELLED and run.attempt:
         raise Conflict(f"the run {run.id!r} had started, and the record of what it did has been pruned. Use another id")
     return Join(run, _due(tx, wanted) if _starts_over(run) else None)
@@ -152,7 +180,7 @@ def _next_version(tx: Transaction, definition: Definition, wanted: Creation) -> 
     version = max(definition.version, 2)
     while run := tx.find_run(run_id := f"{definition.task_id}:v{version}"):
         is_anothers = definition.schedule_id not in run.schedule_ids
-        if is_anothers and not run.pruned and not definition.disagreements(run.definition):
+        if is_anothers and not definition.disagreements(run.definition):
             return _join(tx, definition, run, wanted)
         version += 1
     return NewRun(run_id, _due(tx, wanted), is_id_unique=False)

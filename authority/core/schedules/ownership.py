@@ -5,26 +5,20 @@ from authority.core.model.definition import Definition
 from authority.core.model.run import Run
 from authority.core.model.schedule import Schedule
 from authority.core.runs import control
-from authority.core.schedules.skips import save_cursor
+from authority.core.schedules.skips import save_or_finish
 from authority.core.storage.transaction import Transaction
 from worker_sdk.enums import ScheduleState
 from worker_sdk.errors import Conflict
 
-_FORMER_TASKS_KEPT = 4
-
 
 def check_can_share(definition: Definition, others: list[Schedule]) -> None:
     for other in others:
-        check_agreement(definition, other.definition)
+        if disagreements := definition.disagreements(other.definition):
+            raise Conflict(
+                f"the schedule {other.id!r} has the task_id {definition.task_id!r} too, with another "
+                f"{', '.join(disagreements)}. To change what they share, cancel one of them first"
+            )
     limits.check_count(len(others) + 1, limits.SCHEDULES_PER_TASK, "schedules with one task_id")
-
-
-def check_agreement(definition: Definition, other: Definition) -> None:
-    if disagreements := definition.disagreements(other):
-        raise Conflict(
-            f"the schedule {other.schedule_id!r} has the task_id {definition.task_id!r} too, with another "
-            f"{', '.join(disagreements)}. To change what they share, cancel one of them first"
-        )
 
 
 def other_schedules(tx: Transaction, task_id: str, besides: Schedule | None) -> list[Schedule]:
@@ -64,7 +58,7 @@ def leave(tx: Transaction, schedule: Schedule) -> Run | None:
     cursor = tx.state.cursors.get(schedule.definition.task_id)
     if cursor is not None and schedule in cursor.schedules:
         cursor.schedules = tuple(other for other in cursor.schedules if other is not schedule)
-        save_cursor(tx, cursor)
+        save_or_finish(tx, cursor)
     run = tx.state.runs.get(schedule.run_id)
     if run is None or schedule not in run.schedules:
         return None
@@ -83,10 +77,11 @@ def leave_for_replacement(tx: Transaction, schedule: Schedule, new_task_id: str)
         tx.save_run(run)
     elif run is not None and not run.attempt:
         control.stop(tx, run)
+    elif run is not None and run.lease is not None:
+        run.lease.superseded = True
     schedule.run_id = ""
     if old_task_id != new_task_id and any(schedule.id in run.schedule_ids for run in tx.state.runs_of(old_task_id)):
-        earlier = [id for id in schedule.former_task_ids if id != old_task_id]
-        schedule.former_task_ids = (*earlier, old_task_id)[-_FORMER_TASKS_KEPT:]
+        schedule.add_former_task(old_task_id)
 
 
 def follow_first_schedule(run: Run) -> None:

@@ -16,7 +16,7 @@ from worker_sdk.wire import types_pb2 as types
 
 @dataclass(slots=True)
 class Plan:
-    cursor: Cursor | None  # None if the task has never had one.
+    cursor: Cursor | None  # None if the task has never had one, or it has been pruned.
     anchor: Utc
     position: Utc
     replaced: Definition | None = None  # Set if the timetable changes. What this one still owes is skipped.
@@ -40,7 +40,7 @@ class Plan:
         cursor.timetable = boundaries
         cursor.schedules = (*(other for other in cursor.schedules if other is not schedule), schedule)
         tx.save_schedule(schedule)
-        skips.save_cursor(tx, cursor)
+        skips.save_or_finish(tx, cursor)
         if self.skip_after is not None and cursor.schedules:
             skips.skip_until_now(tx, cursor, self.skip_after, "it passed after the schedule's former end_at")
 

@@ -1,4 +1,4 @@
-"""Saves a cursor, and notes the boundaries that it is to skip."""
+"""Saves a cursor that has moved, finishes its schedules after the last boundary, and notes the boundaries to skip."""
 
 from authority.clock.units import Utc
 from authority.core.model.cursor import Cursor, Skip
@@ -8,7 +8,7 @@ from worker_sdk.enums import ScheduleState
 _SKIPS_KEPT = 100
 
 
-def save_cursor(tx: Transaction, cursor: Cursor) -> None:
+def save_or_finish(tx: Transaction, cursor: Cursor) -> None:
     """Call this after the cursor's position or timetable has changed. With no boundary left, its schedules finish."""
     cursor.find_next()
     finished = cursor.schedules if cursor.next is None else ()
@@ -31,4 +31,4 @@ def skip_until_now(tx: Transaction, cursor: Cursor, after: Utc, why: str) -> Non
         after = skips.pop().after
     # Past the limit, boundaries count as missed instead, so that they are kept and not lost.
     cursor.skips = (*skips, Skip(after, until, why))[:_SKIPS_KEPT]
-    save_cursor(tx, cursor)
+    save_or_finish(tx, cursor)

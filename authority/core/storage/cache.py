@@ -133,6 +133,8 @@ class Cache:
         if len(state.task_runs.get(task_id, ())) >= _MOST_RUNS or task_id in state.overlapping:
             return None
         runs = state.runs_of(task_id)
+        if state.head.migrating and any(map(state.is_apart_from_a_schedule, runs)):
+            return None  # The migration's last step looks for these in memory.
         cursor = state.cursors.get(task_id)
         soon = (now.bound.latest if now.bound else now.mark) + 2 * state.quota.horizon_us
         wake_at: Utc | None = None

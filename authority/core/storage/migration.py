@@ -5,8 +5,10 @@ must move, and their index must go. Each moves in one commit, which also deletes
 is cut off goes on from what is left. `Head.migrating` stays set until nothing is.
 """
 
+import contextlib
+
 from authority.core.storage import codec
-from authority.core.storage.buffer import UNREADABLE
+from authority.core.storage.buffer import UNREADABLE, Unreadable
 from authority.core.storage.transaction import Transaction
 from authority.store.wire import records_pb2 as stored
 
@@ -49,3 +51,13 @@ def convert(tx: Transaction, key: bytes, data: bytes) -> None:
             tx.save_cursor(cursor)
         tx.save_schedule(schedule)
     tx.buffer.write(key, None)
+
+
+def link_former_task(tx: Transaction, run_id: str) -> None:
+    """Format 1 did not note the task in which a replace left a run, and a cancel must be able to find it."""
+    with contextlib.suppress(Unreadable):
+        run = tx.run(run_id)
+        for schedule in [tx.find_schedule(id) for id in run.schedule_ids]:
+            if schedule is not None and not schedule.pruned and schedule.definition.task_id != run.definition.task_id:
+                schedule.add_former_task(run.definition.task_id)
+                tx.save_schedule(schedule)

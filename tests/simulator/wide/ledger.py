@@ -172,6 +172,7 @@ class Ledger(Witness):
             is_wanted = any(owner.state == types.SCHEDULE_STATE_ACTIVE for owner in owners)
             self.demand(is_wanted, "ownership", "%s starts though it is paused", id)
         for other in others:
+            self.demand(not _are_twins(run, other), "ownership", "%s repeats %s", id, other.record.run.id)
             if run.definition.key and other.definition.key == run.definition.key and self._is_in_line(other):
                 self.demand(run.order < other.order, "order", "%s overtakes %s", id, other.record.run.id)
 
@@ -198,6 +199,15 @@ class Ledger(Witness):
                 for one, since_us, until_us in self._timetables[run.task_id]
             )
             self.demand(was_owed, "dates", "%s was never owed", progress.id)
+
+
+def _are_twins(run, other):
+    """True if both runs are one task's for one date, and no schedule that has had the other has asked for more."""
+    if not (run.definition.at and other.record.run.attempt and other.task_id == run.task_id) or other.record.pruned:
+        return False
+    names = [{one.record.versioned.schedule_id, *one.record.shared_with} for one in (run, other)]
+    shared = [(one.at, one.action, one.key, one.policy) for one in (run.definition, other.definition)]
+    return names[0].isdisjoint(names[1]) and shared[0] == shared[1]
 
 
 def _us(text, default):
