@@ -1,7 +1,7 @@
 """The Clockfence SDK: schedule work with a `Client`, and do it with a `Worker`."""
 
-from worker_sdk._connection import Tls
 from worker_sdk._effect import Permit
+from worker_sdk._tls import Tls
 from worker_sdk.agents import SCHEDULE_SCHEMA, schedule_prompt
 from worker_sdk.client import Client
 from worker_sdk.context import RunIdFilter, current_permit, current_run

@@ -4,12 +4,17 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from worker_sdk import _clock, codes, tracing
+from worker_sdk import _clock, _fork, codes, tracing
 from worker_sdk._clock import NEVER, Mono
 from worker_sdk._finish import Finish, Halt, failed, halted
+from worker_sdk._jobs import Jobs, Purpose
 from worker_sdk._link import Link
+from worker_sdk._replay.failures import drop_tracebacks
+from worker_sdk._threads import OnThread
+from worker_sdk.context import waiting_thread
 from worker_sdk.errors import ClockfenceError, InDoubt, RunExpired, StaleToken
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
@@ -36,10 +41,15 @@ class Calls(Protocol):
     def annotate(self, finish: Finish, error: BaseException | None) -> None:
         """Add what only the calls know."""
 
+    def errors(self) -> list[BaseException]:
+        """Those that the calls have raised."""
+
 
 class Attempt:
-    def __init__(self, link: Link, delivery: work.Delivery, sent_at: Mono, ttl_us: int) -> None:
+    def __init__(self, link: Link, jobs: Jobs, delivery: work.Delivery, sent_at: Mono, ttl_us: int) -> None:
         self.link = link
+        self.jobs = jobs
+        self.ttl_us = ttl_us
         self.delivery = delivery
         self.lease_until = _clock.deadline(sent_at, ttl_us * _clock.GIVE_UP_AT)
         self.fresh_until = (
@@ -52,9 +62,10 @@ class Attempt:
         self.draining = False
         self.expired = False
         self.calls: Calls | None = None
-        self._handling: asyncio.Task[Any] | None = None
+        self.handling: asyncio.Task[Any] | None = None
         self._effects: set[asyncio.Task[Any]] = set()
         self._changed: asyncio.Event | None = None
+        self._generation = _fork.generation
 
     # What the worker does to it.
 
@@ -68,7 +79,10 @@ class Attempt:
             finish = halted(self.halted, finish, error)
         if self.calls is not None:
             self.calls.annotate(finish, error)
+            drop_tracebacks(self.calls.errors())
             self.calls = None
+        if error is not None or self.halted is not None:
+            drop_tracebacks([error, self.halted and self.halted.error])
         return finish
 
     async def report(self, finish: Finish) -> None:
@@ -80,8 +94,8 @@ class Attempt:
         """Cancel the handler, but never an effect's function that has started."""
         if self.stopped is None:
             self.stopped = stop
-            if self._handling is not None:
-                self._handling.cancel()
+            if self.handling is not None:
+                self.handling.cancel()
             self.poke()
 
     def lose(self, why: str) -> None:
@@ -121,16 +135,20 @@ class Attempt:
         return Finish(ending=Finish.ENDING_DECLINED)
 
     async def _handle(self, handle: Callable[[], Awaitable[str]]) -> tuple[Finish, BaseException | None]:
-        self._handling = asyncio.current_task()
+        self.handling = asyncio.current_task()
         result_json, error = "", None
         try:
             with tracing.running(self.delivery):
                 result_json = await handle()
-        except (KeyboardInterrupt, GeneratorExit):
+        except (KeyboardInterrupt, GeneratorExit) as raised:
+            _fork.exit_if_forked(self._generation, raised)
             raise
         except BaseException as raised:
             error = raised
-        self._handling = None
+        _fork.exit_if_forked(self._generation, error)
+        self.handling = None
+        if self.stopped is not None or self.expired:
+            drop_tracebacks([error])
         if (stop := self.stopped) is not None:
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.sleep(0)  # Takes a cancellation that the handler did not wait long enough to get.
@@ -162,7 +180,7 @@ class Attempt:
     def _halt(self, halt: Halt) -> None:
         if self.halted is None:
             self.halted = halt
-            if (handling := self._handling) is not None:
+            if (handling := self.handling) is not None:
                 handling.get_loop().call_soon_threadsafe(self.poke)
 
     def check_not_halted(self) -> None:
@@ -178,7 +196,15 @@ class Attempt:
         else:
             raise self._stale(stop.why)
 
+    def check_own_process(self) -> None:
+        if self._generation != _fork.generation:
+            raise StaleToken(
+                f"this process is a fork of the worker that holds the run {self.delivery.lease.run_id!r}. "
+                "Return the child's result to the handler, and make the durable call there"
+            )
+
     def check_lease(self) -> None:
+        self.check_own_process()
         if self.link.connection.now() >= self.lease_until:
             raise self._stale("it was not renewed in time")
 
@@ -197,6 +223,10 @@ class Attempt:
         if reply.HasField("error"):
             raise codes.decode_error(reply.error)
         return reply, sent_at
+
+    def on_thread(self, what: str, *, may_borrow: bool = True) -> OnThread:
+        """How to run a plain function: if `may_borrow`, on the thread of a plain handler that waits for it."""
+        return partial(self.jobs.start, Purpose(self, what), on=waiting_thread.get() if may_borrow else None)
 
     def shielded(self, effect: Coroutine[Any, Any, T]) -> Awaitable[T]:
         """Run an effect to its report, whatever becomes of the handler."""

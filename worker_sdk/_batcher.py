@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from worker_sdk._per_loop import spawn
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -35,7 +37,7 @@ class Batcher(Generic[Item, Result]):
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Waiting(item, size, deadline, future))
         if self._pump is None or self._pump.done():
-            self._pump = asyncio.create_task(self._run())
+            self._pump = spawn(self._run())
             self._set_alarm(deadline)
         elif self._alarm is None or deadline < self._alarm_at:
             self._set_alarm(deadline)
@@ -49,7 +51,7 @@ class Batcher(Generic[Item, Result]):
         """Once nobody waits for a batch, stop sending it: it must not land long after its timeout."""
         if self._in_flight.pop(future, None) is not None and not self._in_flight and self._pump is not None:
             self._pump.cancel()
-            self._pump = asyncio.create_task(self._run())
+            self._pump = spawn(self._run())
 
     async def _run(self) -> None:
         while batch := self._take():

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from worker_sdk import codes
 from worker_sdk._batcher import Batcher
 from worker_sdk._connection import Connection
+from worker_sdk._per_loop import PerLoop
 from worker_sdk.errors import ClockUncertain, InvalidRequest, Unavailable
 from worker_sdk.wire import authority_pb2 as api
 from worker_sdk.wire import types_pb2 as types
@@ -22,6 +23,7 @@ T = TypeVar("T")
 # Long enough for an authority that has just started to hear from its sources.
 _CLOCK_PATIENCE_S = 2.0
 _CLOCK_RETRY_S = 0.1
+_CAUSE_S = 12.0  # A try takes less, so a failure that is older than this is no longer the cause.
 
 _calls_made = itertools.count(int.from_bytes(os.urandom(3)))
 
@@ -109,7 +111,7 @@ class Calls:
             answer: Any = await self.connection.call(method, request(**{field: items}), response)
             return answer.items
 
-        batcher = Batcher[Any, Any](send)
+        batchers = PerLoop(lambda: Batcher[Any, Any](send))
 
         async def submit(item: Any) -> Any:
             loop = asyncio.get_running_loop()
@@ -117,7 +119,7 @@ class Calls:
             size = len(item) if isinstance(item, str) else item.ByteSize()
             while True:
                 try:
-                    result = await batcher.submit(item, size, began_at + self.timeout_s)
+                    result = await batchers.get().submit(item, size, began_at + self.timeout_s)
                 except TimeoutError:
                     raise self._no_leader() from None
                 if not result.HasField("error"):
@@ -147,4 +149,5 @@ class Calls:
 
     def _no_leader(self) -> Unavailable:
         address = self.connection.address
-        return Unavailable(f"no leader answered at {address} within {self.timeout_s:g} s ({self.connection.problem})")
+        cause = self.connection.cause(within_s=min(self.timeout_s, _CAUSE_S))
+        return Unavailable(f"no leader answered at {address} within {self.timeout_s:g} s ({cause})")

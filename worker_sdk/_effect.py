@@ -170,6 +170,7 @@ class Effect:
                 result = await invoke(
                     self._functions.perform,
                     permit,
+                    on_thread=self._attempt.on_thread(f"the effect {self._name!r}"),
                     check=lambda: self._last_check(fresh_until),
                     check_again=check_again,
                 )
@@ -207,10 +208,11 @@ class Effect:
         if self._functions.reconcile is None:
             raise InvalidRequest("this version of the handler has no reconcile function")
         try:
-            result = await invoke(self._functions.reconcile, permit)
+            on_thread = self._attempt.on_thread(f"the reconcile function for {self._name!r}")
+            result = await invoke(self._functions.reconcile, permit, on_thread=on_thread)
         except NotPerformed:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             doubt = self._doubt(error, "reconcile raised ")
             await self._report(
                 types.OUTCOME_UNKNOWN, error, reconciled=True, error=f"reconcile raised {describe(error)}"

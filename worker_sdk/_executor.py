@@ -13,11 +13,11 @@ from worker_sdk import _clock
 from worker_sdk._attempt import Attempt, Stop
 from worker_sdk._clock import Mono
 from worker_sdk._handler import Handler
+from worker_sdk._jobs import Jobs
 from worker_sdk._link import Link
 from worker_sdk._prefetch import Prefetcher
 from worker_sdk._replay.branches import Branches
 from worker_sdk._step_cache import StepCache
-from worker_sdk._threads import on_thread
 from worker_sdk.client import Client
 from worker_sdk.context import Scope, scope
 from worker_sdk.errors import DoNotRetry, InvalidRequest, LimitExceeded
@@ -40,6 +40,7 @@ class Executor:
         self.attempts: dict[_Key, Attempt] = {}
         self.draining = False
         self.prefetcher = Prefetcher(slots, self._start)
+        self.jobs = Jobs(self._offer_again)
         self._client = client
         self._step_cache = StepCache(client.calls)
         self._handlers = handlers
@@ -47,18 +48,23 @@ class Executor:
         self._ttl_us = hello.lease_ttl_us
         self._tasks: set[asyncio.Task[None]] = set()
         self._over: dict[_Key, None] = {}  # The latest, to know a repeated delivery by.
-        self._threads: set[Attempt] = set()  # Plain handlers, which can outlive their attempts.
         self._offered = slots
         self._offered_prefetch = 0
+        self._reported_hung = 0
         # A queued attempt starts when another ends, and must not inherit that handler's context variables.
         self._context = contextvars.copy_context()
 
+    @property
+    def is_stuck(self) -> bool:
+        """Every slot is taken by a hung thread."""
+        return self.jobs.count_slots(self.jobs.hung) >= self._slots
+
     async def run(self) -> None:
-        watchdog = asyncio.create_task(self._watch_leases())
+        watching = asyncio.create_task(self._watch_leases())
         try:
             await self.link.run()
         finally:
-            watchdog.cancel()
+            watching.cancel()
             self.abandon()
 
     async def drain(self, timeout_s: float) -> None:
@@ -104,18 +110,27 @@ class Executor:
     # The link's listener.
 
     def heartbeat(self) -> work.Heartbeat:
-        strays = sum(_key(attempt.delivery.lease) not in self.attempts for attempt in self._threads)
-        self._offered = 0 if self.draining else max(0, self._slots - strays)
+        self._offered = self._usable_slots()
+        self._reported_hung = self.jobs.count_hung_threads()
         self._offered_prefetch = self.prefetcher.wanted if self._offered == self._slots else 0
         leases = [attempt.delivery.lease for attempt in self.attempts.values()]
-        return work.Heartbeat(slots=self._offered, prefetch=self._offered_prefetch, leases=leases)
+        return work.Heartbeat(
+            slots=self._offered, prefetch=self._offered_prefetch, leases=leases, hung_threads=self._reported_hung
+        )
+
+    def _usable_slots(self) -> int:
+        return 0 if self.draining else max(0, self._slots - self.jobs.count_slots(self.jobs.abandoned))
+
+    def _offer_again(self) -> None:
+        if self._offered != self._usable_slots() or self._reported_hung != self.jobs.count_hung_threads():
+            self.link.beat()
 
     def renewed(self, listed: list[work.Lease], renewal: work.Renewal, sent_at: Mono) -> None:
-        kept, until = (set(map(_key, renewal.leases)), _clock.deadline(sent_at, self._ttl_us * _clock.GIVE_UP_AT))
+        kept = set(map(_key, renewal.leases))
         for key in map(_key, listed):
             if attempt := self.attempts.get(key):
                 if key in kept:
-                    attempt.lease_until = until
+                    attempt.lease_until = _clock.deadline(sent_at, attempt.ttl_us * _clock.GIVE_UP_AT)
                 else:
                     attempt.lose("the authority did not renew it")
 
@@ -125,7 +140,8 @@ class Executor:
             log.debug("run %r, token %d, was delivered twice", *key)
             return
         # Without its heartbeat there is nothing to count from, so it is declined.
-        attempt = Attempt(self.link, delivery, Mono(-_clock.NEVER) if sent_at is None else sent_at, self._ttl_us)
+        counted_from = Mono(-_clock.NEVER) if sent_at is None else sent_at
+        attempt = Attempt(self.link, self.jobs, delivery, counted_from, delivery.lease_ttl_us or self._ttl_us)
         attempt.draining = self.draining
         self.attempts[key] = attempt
         self.prefetcher.add(attempt)
@@ -162,14 +178,15 @@ class Executor:
             finish = await attempt.execute(lambda: self._handle(attempt))
             busy_for_s = None if finish.ending == work.Finish.ENDING_DECLINED else loop.time() - began_at
             loop.call_soon(self._free_slot, busy_for_s, context=self._context)
+            if self.jobs.abandoned:
+                # This goes out with the attempt's end, so that no run is sent into a slot that is still taken.
+                self._offer_again()
             await attempt.report(finish)
         finally:
             del self.attempts[key]
             self._over[key] = None
             if len(self._over) > 2 * _REMEMBERED:
                 self._over = dict.fromkeys(list(self._over)[-_REMEMBERED:])
-            if attempt in self._threads:
-                self.link.beat()
 
     def _free_slot(self, busy_for_s: float | None) -> None:
         self.prefetcher.free_slot(busy_for_s)
@@ -220,13 +237,7 @@ class Executor:
             branches.threads.own = threading.get_ident()
             return handle()
 
-        def thread_ended() -> None:
-            self._threads.remove(attempt)
-            if self._offered < self._slots:
-                self.link.beat()
-
-        self._threads.add(attempt)
-        result = await on_thread(handle_here, thread_ended)
+        result = await attempt.on_thread("the handler", may_borrow=False)(handle_here)
         if inspect.iscoroutine(result):
             result.close()
             raise DoNotRetry("the handler returned a coroutine. Make it, and any decorator on it, `async def`")

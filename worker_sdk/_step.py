@@ -2,13 +2,13 @@
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from worker_sdk import tracing
 from worker_sdk._attempt import Attempt
 from worker_sdk._finish import is_final, longest_retry_after_us
-from worker_sdk._replay.failures import leaves
+from worker_sdk._replay.failures import drop_tracebacks, leaves
 from worker_sdk._threads import invoke
 from worker_sdk.wire import types_pb2 as types
 
@@ -24,19 +24,23 @@ async def try_step(
         tries += 1
         try:
             with tracing.stepping("step", name):
-                return await (invoke(fn) if timeout_us is None else _within(timeout_us, name, fn))
+                # A handler's thread could not be told of a timeout while it ran the function itself.
+                on_thread = attempt.on_thread(f"the step {name!r}", may_borrow=timeout_us is None)
+                call = invoke(fn, on_thread=on_thread)
+                return await (call if timeout_us is None else _within(timeout_us, name, call))
         except Exception as error:
             members = list(leaves(error))
             if retry is None or tries >= retry.max_attempts or any(map(is_final, members)):
                 raise
         ceiling_us = min(retry.max_delay_us, retry.base_delay_us << min(tries - 1, _LONGEST_DOUBLING))
+        drop_tracebacks(members)
         await _pause(attempt, max(random.uniform(0, ceiling_us), longest_retry_after_us(members)) / 1e6)
 
 
-async def _within(timeout_us: int, name: str, fn: Callable[[], Any]) -> Any:
+async def _within(timeout_us: int, name: str, call: Awaitable[Any]) -> Any:
     try:
         async with asyncio.timeout(timeout_us / 1e6) as timeout:
-            return await invoke(fn)
+            return await call
     except TimeoutError:
         if not timeout.expired():
             raise

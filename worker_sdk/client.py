@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 
 from worker_sdk import _typed, agents, codes, tracing
 from worker_sdk._calls import Calls, build, call_id
-from worker_sdk._connection import Connection, TlsOption
+from worker_sdk._connection import Connection
+from worker_sdk._tls import TlsOption
 from worker_sdk.enums import ClockState, RunState
 from worker_sdk.errors import ClockUncertain, InvalidRequest, NotFound
 from worker_sdk.lease import Lease

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from worker_sdk._effect import Permit
     from worker_sdk._replay.branches import Branches
+    from worker_sdk._threads import BlockedThread
     from worker_sdk.run import Run
     from worker_sdk.sync_run import SyncRun
 
@@ -23,6 +24,9 @@ scope: ContextVar[Scope | None] = ContextVar("clockfence", default=None)
 
 handled_by_thread: ContextVar[BaseException | None] = ContextVar("clockfence_handled", default=None)
 """The exception that a plain handler's thread was handling when it made the call that this task serves."""
+
+waiting_thread: "ContextVar[BlockedThread | None]" = ContextVar("clockfence_waiting_thread", default=None)
+"""The plain handler's thread that made the call which this task serves, if the call's function is to run there."""
 
 
 class Inside:

@@ -3,17 +3,26 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Self
 
-from worker_sdk import _clock
+from worker_sdk import _clock, _fork
 from worker_sdk._calls import Calls, build
 from worker_sdk._clock import Mono
-from worker_sdk.errors import ClockfenceError, StaleToken
+from worker_sdk._replay import frames
+from worker_sdk.errors import ClockfenceError, InvalidRequest, StaleToken
 from worker_sdk.wire import authority_pb2 as api
 
 _GRACE_S = 2.0  # For an answer, past the wait limit; and for a release, after which it lapses by itself.
 _LONGEST_HOLD_S = 30
+
+_entered: ContextVar[tuple["Lease", ...]] = ContextVar("clockfence_leases", default=())
+"""The leases of the blocks that this code is in, or that its task was created in."""
+
+
+class AlreadyHeld(InvalidRequest, TimeoutError):
+    """It is a TimeoutError too, since that is what waiting would have ended in."""
 
 
 class Lease:
@@ -31,10 +40,13 @@ class Lease:
         self._renewer: asyncio.Task[None] | None = None
         self._cancelled_block = False
         self._cancelling = 0
+        self._owner: object = None  # The task or thread that entered its block.
+        self._generation = _fork.generation
 
     @property
     def held(self) -> bool:
-        return self._now() < self._until
+        """Never in a child that was forked while it was held."""
+        return self._now() < self._until and self._generation == _fork.generation
 
     def check(self) -> None:
         """Raise `StaleToken` unless it is held."""
@@ -50,8 +62,27 @@ class Lease:
             self._cancelled_block = block.cancel()
 
         self._cancelled_block = False
-        await self.acquire(on_loss=cancel_block)
+        with self.entered_by(block):
+            await self.acquire(on_loss=cancel_block)
         return self
+
+    @contextlib.contextmanager
+    def entered_by(self, owner: object) -> Iterator[None]:
+        """Around `acquire`. Raises if the lease could only come free after `owner` had got it."""
+        outer = [lease for lease in _entered.get() if lease.held]
+        for lease in outer:
+            if lease._identity == self._identity and _waits_for(lease._owner, owner):
+                raise AlreadyHeld(
+                    f"the lease {self.name!r} is already held by the code that asks for it, which would wait for "
+                    "itself. Pass the outer lease down instead"
+                )
+        yield
+        self._owner = owner
+        _entered.set((*outer, self))
+
+    @property
+    def _identity(self) -> tuple[str, str, str]:
+        return self._calls.connection.address, self._calls.connection.namespace, self.name
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         block = asyncio.current_task()
@@ -64,6 +95,7 @@ class Lease:
 
     async def acquire(self, on_loss: Callable[[], None] = lambda: None) -> None:
         """Raises TimeoutError after the wait limit."""
+        self._generation = _fork.generation
         self._request.holder, self._request.token = os.urandom(16).hex(), 0
         try:
             async with asyncio.timeout(None if self._wait_us is None else self._wait_us / 1e6 + _GRACE_S):
@@ -75,12 +107,15 @@ class Lease:
 
     async def release(self, *, check: bool = True) -> None:
         """With `check`, raises `StaleToken` if it had been lost."""
-        if self._renewer is not None:
-            self._renewer.cancel()
-        lost, self._until = not self.held, Mono(0)
-        with contextlib.suppress(ClockfenceError, TimeoutError):
-            async with asyncio.timeout(_GRACE_S):
-                await self._calls.release_lease(self._request)
+        lost = not self.held
+        self._until = Mono(0)
+        self._owner = None
+        if self._generation == _fork.generation:  # A forked child must not release its parent's lease.
+            if self._renewer is not None:
+                self._renewer.cancel()
+            with contextlib.suppress(ClockfenceError, TimeoutError):
+                async with asyncio.timeout(_GRACE_S):
+                    await self._calls.release_lease(self._request)
         if check and lost:
             self.check()
 
@@ -116,3 +151,11 @@ class Lease:
                 self._until = _clock.deadline(sent_at, ttl_us * _clock.GIVE_UP_AT)
         self._until = Mono(0)
         on_loss()
+
+
+def _waits_for(holder: object, asker: object) -> bool:
+    """Are they one task or thread, or is the first a task that awaits the second?"""
+    if holder == asker:
+        return True
+    awaited = frames.awaited_tasks(holder) if isinstance(holder, asyncio.Task) else []
+    return isinstance(awaited, list) and any(_waits_for(task, asker) for task in awaited)

@@ -66,6 +66,7 @@ class WorkerStatus:
     actions: tuple[str, ...]
     slots: int
     running: int
+    hung_threads: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +115,9 @@ class Status:
             authority_version=message.authority_version,
             store=message.store,
             store_problem=message.store_problem or None,
-            workers=tuple(WorkerStatus(w.id, tuple(w.actions), w.slots, w.running) for w in message.workers),
+            workers=tuple(
+                WorkerStatus(w.id, tuple(w.actions), w.slots, w.running, w.hung_threads) for w in message.workers
+            ),
             schedules=dict(sorted(message.schedules.items())),
             runs=dict(sorted(message.runs.items())),
             backlog=message.backlog,

@@ -2,13 +2,14 @@
 
 import asyncio
 import functools
-import os
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
-from worker_sdk._connection import Connection, TlsOption
+from worker_sdk import _fork, _green
+from worker_sdk._connection import Connection
 from worker_sdk._threads import block_on, blocking
+from worker_sdk._tls import TlsOption
 from worker_sdk.client import Client
 from worker_sdk.lease import Lease
 from worker_sdk.values import Duration
@@ -17,14 +18,21 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _ITEMS_PER_HOP = 100
-_starting = threading.Lock()
+_shared_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By fork generation.
 
 
-@functools.cache
-def _shared_loop(pid: int) -> asyncio.AbstractEventLoop:
-    """One for all blocking clients. A forked child has no such thread, so it gets its own."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="clockfence-client", daemon=True).start()
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    """One for all blocking clients. A forked child has no thread for its parent's loop, so it gets its own.
+
+    No lock guards this, since a fork could copy one while it was held.
+    """
+    if (loop := _shared_loops.get(_fork.generation)) is None:
+        _green.refuse_eventlet()
+        made = _green.new_event_loop()
+        if (loop := _shared_loops.setdefault(_fork.generation, made)) is made:
+            _green.start_thread(made.run_forever, "clockfence-client")
+        else:
+            made.close()
     return loop
 
 
@@ -49,7 +57,7 @@ def _iterating(
 
 
 class SyncClient:
-    """The same calls as `Client`, blocking. Threads may share one."""
+    """The same calls as `Client`, blocking. Threads, greenlets and forked processes may share one."""
 
     def __init__(
         self,
@@ -61,21 +69,19 @@ class SyncClient:
         timeout: Duration = 30,
     ) -> None:
         self._inner = Client(address, namespace=namespace, token=token, tls=tls, timeout=timeout)
-        self._own_loop: asyncio.AbstractEventLoop | None = None
+        self._own_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By fork generation.
 
     @classmethod
     def around(cls, client: Client, loop: asyncio.AbstractEventLoop) -> Self:
         """For threads beside a loop that already has a client."""
         self = cls.__new__(cls)
-        self._inner, self._own_loop = client, loop
+        self._inner = client
+        self._own_loops = {_fork.generation: loop}
         return self
 
     @property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        if self._own_loop is not None:
-            return self._own_loop
-        with _starting:
-            return _shared_loop(os.getpid())
+        return self._own_loops.get(_fork.generation) or _shared_loop()
 
     def __enter__(self) -> Self:
         return self
@@ -115,17 +121,17 @@ class SyncClient:
 
     def lease(self, name: str, ttl: Duration = 15, *, wait: Duration | None = None) -> "SyncLease":
         """Use it with `with`. It waits its turn, for at most `wait`, and then renews itself."""
-        return SyncLease(self._inner.lease(name, ttl, wait=wait), self._loop)
+        return SyncLease(self._inner.lease(name, ttl, wait=wait), self)
 
 
 class SyncLease:
     """A thread cannot be interrupted. Call `check` before each write; a loss also raises at the block's end."""
 
-    def __init__(self, lease: Lease, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, lease: Lease, client: SyncClient) -> None:
         self.name = lease.name
         self.check = lease.check
         self._lease = lease
-        self._loop = loop
+        self._client = client
 
     @property
     def token(self) -> int:
@@ -136,8 +142,9 @@ class SyncLease:
         return self._lease.held
 
     def __enter__(self) -> Self:
-        block_on(self._loop, self._lease.acquire())
+        with self._lease.entered_by(threading.get_ident()):
+            block_on(self._client._loop, self._lease.acquire())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        block_on(self._loop, self._lease.release(check=error is None))
+        block_on(self._client._loop, self._lease.release(check=error is None))

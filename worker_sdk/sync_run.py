@@ -1,6 +1,7 @@
 """What a plain `def` handler is given."""
 
 import asyncio
+import inspect
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -13,8 +14,8 @@ from worker_sdk._effect import Permit
 from worker_sdk._facts import Facts
 from worker_sdk._replay.branches import Branches
 from worker_sdk._replay.threads import Threads
-from worker_sdk._threads import block_on
-from worker_sdk.context import handled_by_thread
+from worker_sdk._threads import BlockedThread, is_async
+from worker_sdk.context import handled_by_thread, waiting_thread
 from worker_sdk.errors import InvalidRequest
 from worker_sdk.options import Action, Options, Payload, When
 from worker_sdk.records import Schedule
@@ -52,7 +53,8 @@ class SyncRun(Facts):
         self, name: str, fn: Callable[[Permit], object], *, returns: object, **options: Unpack[EffectOptions]
     ) -> Any: ...
     def effect(self, name: str, fn: Callable[[Permit], Any], **options: Any) -> Any:
-        return self._block(self._inner.effect(name, fn, **options))
+        _check_thread(name, fn, has_timeout=False)
+        return self._block(self._inner.effect(name, fn, **options), lends_thread=True)
 
     @overload
     def step(self, name: str, fn: Callable[[], object], *, returns: type[T], **options: Unpack[StepOptions]) -> T: ...
@@ -63,7 +65,8 @@ class SyncRun(Facts):
     @overload
     def step(self, name: str, fn: Callable[[], object], *, returns: object, **options: Unpack[StepOptions]) -> Any: ...
     def step(self, name: str, fn: Callable[[], Any], **options: Any) -> Any:
-        return self._block(self._inner.step(name, fn, **options))
+        _check_thread(name, fn, has_timeout=options.get("timeout") is not None)
+        return self._block(self._inner.step(name, fn, **options), lends_thread=True)
 
     @overload
     def wait_for_event(self, name: str, timeout: Duration | None = None, *, returns: type[T]) -> T: ...
@@ -95,13 +98,15 @@ class SyncRun(Facts):
         """Each call is given as a lambda, such as `lambda: run.step("quote", get_quote)`."""
         return self._block(self._inner.gather(*_collect(calls, "gather")))
 
-    def _block(self, call: Coroutine[Any, Any, T]) -> T:
+    def _block(self, call: Coroutine[Any, Any, T], *, lends_thread: bool = False) -> T:
+        """With `lends_thread`, the call's function runs on this thread, where the handler's connections are."""
         if (collected := _collected.get()) is not None:
             collected.append(call)
             if len(collected) > 1:
                 raise _not_one_call("select or gather")
             return call  # type: ignore[return-value]
         thread, handled = threading.get_ident(), sys.exception()
+        blocked = BlockedThread()
 
         async def serve() -> T:
             task = asyncio.current_task()
@@ -109,15 +114,32 @@ class SyncRun(Facts):
             self._branches.add(task, None)
             self._threads.enter(thread, task)
             handled_by_thread.set(handled)
+            waiting_thread.set(blocked if lends_thread else None)
             return await call
 
         try:
-            return block_on(self._loop, serve())
-        except RuntimeError:
-            call.close()
-            raise
+            self._inner._attempt.check_own_process()
+            return blocked.wait_for(self._loop, serve())
         finally:
+            if inspect.getcoroutinestate(call) == inspect.CORO_CREATED:
+                call.close()
             self._threads.leave(thread)
+
+
+def _check_thread(name: str, fn: object, has_timeout: bool) -> None:
+    """On another thread Django would open a second connection, and commit behind the handler's transaction."""
+    if (has_timeout or _collected.get() is not None) and not is_async(fn) and _is_in_django_transaction():
+        raise InvalidRequest(
+            f"{name!r} would run on another thread, outside the transaction.atomic() block around it. "
+            "Move the block into its function, or call it without timeout=, select and gather"
+        )
+
+
+def _is_in_django_transaction() -> bool:
+    connections = getattr(sys.modules.get("django.db"), "connections", None)
+    if connections is None or not sys.modules["django.conf"].settings.configured:
+        return False
+    return any(connection.in_atomic_block for connection in connections.all(initialized_only=True))
 
 
 def _collect(functions: Iterable[Callable[[], object]], what: str) -> list[Coroutine[Any, Any, Any]]:

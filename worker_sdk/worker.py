@@ -9,10 +9,12 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
-from worker_sdk import _collector, _handler
+from worker_sdk import _collector, _fork, _green, _handler
 from worker_sdk._calls import build
-from worker_sdk._connection import Connection, TlsOption
+from worker_sdk._connection import Connection
 from worker_sdk._executor import Executor
+from worker_sdk._tls import TlsOption
+from worker_sdk._watchdog import Watchdog
 from worker_sdk.client import Client
 from worker_sdk.errors import InvalidRequest
 from worker_sdk.options import Retry, retry_message
@@ -98,8 +100,19 @@ class Worker:
 
     @property
     def healthy(self) -> bool:
-        """It is connected to a leader, and is not draining. An uncertain clock does not change this."""
-        return self._running is not None and self._running[0].link.connected and not self._running[0].draining
+        """It is connected to a leader, is not draining, and has a slot that no hung thread has taken.
+
+        An uncertain clock does not change this.
+        """
+        if self._running is None:
+            return False
+        executor = self._running[0]
+        return executor.link.connected and not executor.draining and not executor.is_stuck
+
+    @property
+    def hung_threads(self) -> int:
+        """How many threads go on with a handler or a step that timed out, or was stopped, over a second ago."""
+        return 0 if self._running is None else self._running[0].jobs.count_hung_threads()
 
     def hello(self) -> work.Hello:
         name = self.name or f"{socket.gethostname()[:100]}:{os.getpid()}"
@@ -118,14 +131,16 @@ class Worker:
 
     async def run(self) -> None:
         """Work until SIGTERM or SIGINT, and then drain. A second signal cuts the drain short."""
-        signals: asyncio.Queue[None] = asyncio.Queue()
-        with _on_signals(lambda: signals.put_nowait(None)):
+        await self._run(Shutdown())
+
+    async def _run(self, shutdown: "Shutdown") -> None:
+        with _on_signals(shutdown.signalled):
             await self.__aenter__()
             assert self._running is not None
             try:
-                await _first(signals.get(), asyncio.shield(self._running[1]))
+                await _first(shutdown.drain.wait(), asyncio.shield(self._running[1]))
             finally:
-                await self._stop(cut_short=signals.get)
+                await self._stop(cut_short=shutdown.cut_short.wait)
 
     async def __aenter__(self) -> Self:
         """Work in the background, and leave signals alone. It connects by itself, however long that takes."""
@@ -133,14 +148,22 @@ class Worker:
             raise InvalidRequest("the worker is already running")
         if not self.handlers:
             raise InvalidRequest("the worker has no handlers")
+        if _green.is_patched():
+            raise InvalidRequest(
+                "a Worker cannot run in a process that gevent has patched, where one handler would block the rest. "
+                "Run it in a process of its own, with `clockfence worker`"
+            )
         executor = self._executor(self.connection, self.hello())
         self._running = executor, asyncio.create_task(self._serve(executor))
         self._running[1].add_done_callback(_log_failure)
         return self
 
     async def _serve(self, executor: Executor) -> None:
-        with _collector.room_for(self.concurrency):
+        with _collector.room_for(self.concurrency), _fork.hosting_a_worker(), self._watching(executor):
             await executor.run()
+
+    def _watching(self, executor: Executor) -> contextlib.AbstractContextManager[None]:
+        return Watchdog(executor, self.lease_ttl).watching()
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self._stop(cut_short=asyncio.Event().wait)
@@ -161,6 +184,21 @@ class Worker:
             self._running = None
         if not serving.cancelled():
             serving.result()
+
+
+class Shutdown:
+    """What a running worker has been asked to do."""
+
+    def __init__(self) -> None:
+        self.drain = asyncio.Event()
+        self.cut_short = asyncio.Event()
+        self._was_signalled = False
+
+    def signalled(self) -> None:
+        self.drain.set()
+        if self._was_signalled:
+            self.cut_short.set()
+        self._was_signalled = True
 
 
 async def _first(*awaitables: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from authority.cli import backups, mcp, output, runs, schedules, serve, status, tokens, upcoming
+from authority.cli import backups, mcp, output, runs, schedules, serve, status, tokens, upcoming, worker
 from authority.store.contract import StoreError
 from worker_sdk.errors import ClockfenceError, InvalidRequest
 
@@ -37,7 +37,7 @@ app.command(
 app.command("dev", help="Run an authority for development: SQLite in ./.clockfence, and this host's clock.")(
     serve.serving({"clock": "host"})
 )
-app.command()(serve.worker)
+app.command()(worker.worker)
 app.command()(status.status)
 app.command("next")(upcoming.next_times)
 app.command()(mcp.mcp)

@@ -1,21 +1,15 @@
-"""The commands that run until stopped: serve, dev and worker."""
+"""The commands that run until stopped: serve and dev."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Context, Option
 
 from authority.cli import settings
-from authority.cli.connecting import AddressOption, NamespaceOption
-from worker_sdk import RunIdFilter
-from worker_sdk.loading import load_worker
 
 _EACH = "For each namespace"
-
-_WORKER_LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s [%(run_id)s]: %(message)s"
 
 
 def _flag(metavar: str, help: str, panel: str) -> object:
@@ -96,20 +90,3 @@ def serving(defaults: Mapping[str, object]) -> Callable[..., None]:
         asyncio.run(serve(loaded))
 
     return command
-
-
-def worker(
-    target: Annotated[str, Argument(metavar="MODULE:NAME", help="Where the Worker is, such as app:worker.")],
-    address: AddressOption = None,
-    namespace: NamespaceOption = None,
-) -> None:
-    """Run a Worker until SIGTERM or Ctrl-C, and then drain it.
-
-    Example: clockfence worker app:worker
-    """
-    found = load_worker(target)
-    found.connection = found.connection.redirected(address, namespace)
-    lines = logging.StreamHandler()
-    lines.addFilter(RunIdFilter())
-    logging.basicConfig(level=logging.INFO, format=_WORKER_LOG_FORMAT, handlers=[lines])
-    asyncio.run(found.run())

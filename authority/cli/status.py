@@ -7,6 +7,7 @@ from typer import Option, Typer
 from authority.cli.connecting import client_command
 from authority.cli.output import Answer, Watch, counted, facts, milliseconds, size, table
 from worker_sdk import Client, Status, Unavailable
+from worker_sdk.status import WorkerStatus
 from worker_sdk.values import seconds
 
 clock_app = Typer(help="Steer the authority's trust in its clock.", no_args_is_help=True)
@@ -58,8 +59,7 @@ def describe(status: Status) -> Answer:
         ],
     )
     workers = table(
-        ("worker", "busy", "actions"),
-        [(w.id, f"{w.running}/{w.slots}", ", ".join(sorted(w.actions))) for w in status.workers],
+        ("worker", "busy", "actions"), [(w.id, _busy(w), ", ".join(sorted(w.actions))) for w in status.workers]
     )
     alerts = table(("alert", "why"), [(alert.name, alert.summary) for alert in status.alerts])
     tables = [part for one in (alerts, sources, workers) if one.row_count for part in ("", one)]
@@ -90,3 +90,9 @@ async def override(
     """
     clock = await client.override_clock(seconds(duration, "--for"), by=by)
     return Answer(clock, facts(clock=clock.state, why=clock.reason, time=clock.earliest))
+
+
+def _busy(worker: WorkerStatus) -> str:
+    return f"{worker.running}/{worker.slots}" + (
+        f", hung threads: {worker.hung_threads}" if worker.hung_threads else ""
+    )

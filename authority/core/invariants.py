@@ -156,14 +156,16 @@ def _check_timers(state: State) -> None:
     """Whatever will be due has a timer, or is queued, or waits for something that will wake it."""
     overlapping = {work for waiting in state.overlapping.values() for work in waiting}
     require(state.overlapping.keys() <= state.started_runs.keys(), "work waits for an overlap that is over")
+    is_any_spread = any(run.spread for run, _ in state.leases)
+    require(is_any_spread or not state.kept_apart, "a run is kept apart from nothing")
     everything: set[Work] = {*state.runs.values(), *state.cursors.values()}
     require(
-        everything >= {*state.timers.entries, *state.ready.places, *state.undated, *overlapping},
+        everything >= {*state.timers.entries, *state.ready.places, *state.undated, *overlapping, *state.kept_apart},
         "finished work is waiting",
     )
     for work in everything:
         at = state.timers.key_of(work)
-        is_due = work in state.ready.places or work in overlapping
+        is_due = work in state.ready.places or work in overlapping or work in state.kept_apart
         if isinstance(work, Cursor):
             is_timed = work.newest_active is not None and not is_due
             expected = work.due_at(work.next) if is_timed and work.next is not None else None

@@ -19,7 +19,7 @@ from authority.node.committer import LEAD_TIMEOUT_S, Committer, Deposed
 from authority.node.heads import POLL_S, UnusableStore, decode_head
 from authority.node.leader import SLOW_PULSE_US, Leader
 from authority.node.resources import Resources
-from authority.store.contract import Head, StoreError, StoreFull
+from authority.store.contract import Head, StoreDamaged, StoreError, StoreFull
 from authority.store.wire import records_pb2 as stored
 from worker_sdk.errors import Unavailable
 
@@ -28,6 +28,7 @@ log = structlog.get_logger()
 _UNCERTAIN_FOR_US = 2 * SECOND_US  # Nodes see the end of a shared outage a little apart.
 _PATIENCE_S = 0.5
 _LONGEST_FULL_PAUSE_S = 8.0
+_LONGEST_DAMAGED_PAUSE_S = 30.0
 _UNUSED_FOR_US = 10 * SECOND_US
 
 
@@ -51,6 +52,7 @@ class Elector:
         self._identity = resources.identity
         self._highest_token = 0
         self._full_pause_s = 0.0
+        self._damaged_pause_s = 0.0
         self._log = log.bind(namespace=namespace)
         self._placed = asyncio.Event()  # It is set while this node leads, or knows why it does not.
         self._stopping = False
@@ -89,16 +91,29 @@ class Elector:
             except Deposed:
                 self._log.info("standing_by", why="another node has written the head")
             except StoreError as error:
-                if not self.store_problem:
-                    self._log.error("store_unavailable", why=str(error))
-                self.store_problem = str(error)
-                self._placed.set()
-                await (self._make_room() if isinstance(error, StoreFull) else asyncio.sleep(POLL_S))
+                await self._outwait(error)
             except UnusableStore:
                 raise
             except Exception:
                 self._log.exception("term_failed")
                 await asyncio.sleep(POLL_S)
+
+    async def _outwait(self, error: StoreError) -> None:
+        # A damaged store may take each new term's first commit, which clears `store_problem`, and fail only later.
+        is_repeat = self.store_problem or (isinstance(error, StoreDamaged) and self._damaged_pause_s)
+        if not is_repeat:
+            self._log.error("store_unavailable", why=str(error))
+        self.store_problem = str(error)
+        self._placed.set()
+        if isinstance(error, StoreFull):
+            await self._make_room()
+        elif isinstance(error, StoreDamaged):
+            self._damaged_pause_s = min(2 * self._damaged_pause_s or 1.0, _LONGEST_DAMAGED_PAUSE_S)
+            for _ in range(int(self._damaged_pause_s / POLL_S)):
+                if not self._stopping:
+                    await asyncio.sleep(POLL_S)
+        else:
+            await asyncio.sleep(POLL_S)
 
     async def _make_room(self) -> None:
         quota = self._resources.quota

@@ -94,6 +94,11 @@ class _Scrape:
             "dispatch_held", "1 after a restore or a rewind, until resumed.", lambda state: bool(state.head.held)
         )
         yield each("workers", "Connected.", lambda state: len(state.sessions))
+        yield each(
+            "hung_threads",
+            "In workers, going on with work that was given up.",
+            lambda state: sum(session.hung_threads for session in state.sessions.values()),
+        )
         yield each("backlog", "Due, and not yet claimed.", lambda state: len(state.ready.places))
         yield each(
             "unstaffed", "Due, with no worker for its action.", lambda s: sum(views.due_without_worker(s).values())

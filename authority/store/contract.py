@@ -11,6 +11,8 @@ Writes = Mapping[bytes, bytes | None]
 """Values by key, never empty. None deletes; under a key that ends in UNDER, everything with that prefix."""
 
 UNDER = b"\xff"  # No key holds this byte, since UTF-8 does not.
+DAMAGED = b"\0damaged\0"
+"""A store puts this before a value that fails its checksum. No protobuf message can begin with a zero byte."""
 
 
 class CommitLimits(NamedTuple):
@@ -30,6 +32,10 @@ class StoreError(Exception):
 
 class StoreFull(StoreError):
     """It takes no more writes until room is made."""
+
+
+class StoreDamaged(StoreError):
+    """Its file is corrupt, so trying again will not help."""
 
 
 class Usage(NamedTuple):

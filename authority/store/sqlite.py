@@ -1,23 +1,29 @@
-"""The embedded store: one SQLite file, in WAL mode with full sync."""
+"""The embedded store: one SQLite file, in WAL mode with full sync.
+
+SQLite does not notice a changed byte, so each row has a checksum. Rows from format 1 get theirs when next written.
+"""
 
 import asyncio
 import contextlib
 import os
 import shutil
 import sqlite3
+import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from authority.clock.units import Revision
 from authority.store.contract import (
+    DAMAGED,
     NO_HEAD,
     UNDER,
     CommitLimits,
     Head,
     Page,
     Reader,
+    StoreDamaged,
     StoreError,
     StoreFull,
     Usage,
@@ -52,6 +58,7 @@ class SqliteStore:
             self._prepare()
         except (OSError, sqlite3.Error) as error:
             raise ClockfenceError(f"cannot open the store {self.name}: {error}") from None
+        self._has_checksums = False
         self._thread = ThreadPoolExecutor(1, "sqlite")
 
     def _prepare(self) -> None:
@@ -65,8 +72,7 @@ class SqliteStore:
         )
 
     async def heads(self) -> dict[str, Head]:
-        query = "SELECT namespace, revision, value FROM heads"
-        return await self._run(lambda: {name: Head(*head) for name, *head in self._db.execute(query)})
+        return await self._run(lambda: {row[0]: _head_of(*row) for row in self._db.execute("SELECT * FROM heads")})
 
     async def head(self, namespace: str) -> Head:
         return await self._run(lambda: self._head(namespace))
@@ -79,8 +85,9 @@ class SqliteStore:
         return [found.get(key) for key in keys]
 
     async def scan(self, namespace: str, start: bytes, stop: bytes, limit: int) -> Page:
-        query = "SELECT key, value FROM records WHERE namespace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?"
-        return await self._run(lambda: self._db.execute(query, (namespace, start, stop, limit)).fetchall())
+        query = "SELECT * FROM records WHERE namespace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?"
+        rows = await self._run(lambda: self._db.execute(query, (namespace, start, stop, limit)).fetchall())
+        return [(row[1], _value_of(*row)) for row in rows]
 
     @contextlib.asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Reader]:
@@ -109,8 +116,11 @@ class SqliteStore:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except (sqlite3.Error, OSError) as error:
+            code = getattr(error, "sqlite_errorcode", 0)
+            if code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise StoreDamaged(f"{self.name} is damaged: {error}. Restore a backup into a new file") from error
             # A quota on the file or on its owner shows as a failed write.
-            full = getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+            full = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
             raise (StoreFull if full else StoreError)(f"{self.name}: {error}") from error
 
     def _usage(self) -> Usage:
@@ -119,8 +129,8 @@ class SqliteStore:
         return Usage((count - free) * size, count * size + shutil.disk_usage(os.path.dirname(self._path)).free)
 
     def _head(self, namespace: str) -> Head:
-        rows = self._db.execute("SELECT revision, value FROM heads WHERE namespace = ?", (namespace,)).fetchall()
-        return Head(*rows[0]) if rows else NO_HEAD
+        rows = self._db.execute("SELECT * FROM heads WHERE namespace = ?", (namespace,)).fetchall()
+        return _head_of(*rows[0]) if rows else NO_HEAD
 
     def _commit(self, namespace: str, compared: Revision, head: bytes | None, writes: Writes) -> Head:
         with self._db:  # Commits, or rolls back on an error.
@@ -128,8 +138,10 @@ class SqliteStore:
             if (standing := self._head(namespace)).revision != compared:
                 return standing
             if head is not None:
+                self._add_checksum_columns()
                 standing = Head(Revision(compared + 1), head)
-                self._db.execute("REPLACE INTO heads VALUES (?, ?, ?)", (namespace, *standing))
+                checksum = _checksum(str(standing.revision).encode(), head)
+                self._db.execute("REPLACE INTO heads VALUES (?, ?, ?, ?)", (namespace, *standing, checksum))
             deleted = [key for key, value in writes.items() if value is None]
             for keys in _chunks(deleted):
                 self._db.execute(f"DELETE FROM records WHERE {_among(keys)}", (namespace, *keys))
@@ -137,22 +149,52 @@ class SqliteStore:
                 "DELETE FROM records WHERE namespace = ? AND key >= ? AND key < ?",
                 [(namespace, key[:-1], key) for key in deleted if key.endswith(UNDER)],
             )
-            for rows in _chunks([row for row in writes.items() if row[1] is not None]):
+            for rows in _chunks(
+                [(key, value, _checksum(key, value)) for key, value in writes.items() if value is not None]
+            ):
                 self._db.execute(
-                    f"REPLACE INTO records VALUES {','.join(['(?1,?,?)'] * len(rows))}",
+                    f"REPLACE INTO records VALUES {','.join(['(?1,?,?,?)'] * len(rows))}",
                     [namespace, *(part for row in rows for part in row)],
                 )
+        self._has_checksums |= head is not None
         return standing
+
+    def _add_checksum_columns(self) -> None:
+        """This waits for the first commit, so that reading a store of format 1 leaves it as it was."""
+        query = "SELECT 1 FROM pragma_table_info('heads') WHERE name = 'checksum'"
+        if not self._has_checksums and not self._db.execute(query).fetchall():
+            self._db.execute("ALTER TABLE heads ADD COLUMN checksum INTEGER")
+            self._db.execute("ALTER TABLE records ADD COLUMN checksum INTEGER")
 
     def _get(self, namespace: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}
         for some in _chunks(keys):
-            found.update(self._db.execute(f"SELECT key, value FROM records WHERE {_among(some)}", (namespace, *some)))
+            rows = self._db.execute(f"SELECT * FROM records WHERE {_among(some)}", (namespace, *some))
+            found.update((row[1], _value_of(*row)) for row in rows)
         for some in _chunks([key for key in keys if key.endswith(UNDER)]):
-            first = "SELECT value FROM records WHERE namespace = ?1 AND key >= column1 AND key < column2 ORDER BY key"
-            query = f"SELECT column2, ({first} LIMIT 1) FROM (VALUES {','.join(['(?,?)'] * len(some))})"
-            found.update(self._db.execute(query, [namespace, *(end for key in some for end in (key[:-1], key))]))
+            first = "SELECT key FROM records WHERE namespace = ?1 AND key >= column1 AND key < column2 ORDER BY key"
+            ranges = ",".join(f"(?{2 * n + 2},?{2 * n + 3})" for n in range(len(some)))
+            query = (
+                f"SELECT column2, records.* FROM (VALUES {ranges}) "
+                f"CROSS JOIN records ON namespace = ?1 AND key = ({first} LIMIT 1)"
+            )
+            rows = self._db.execute(query, [namespace, *(end for key in some for end in (key[:-1], key))])
+            found.update((asked, _value_of(*row)) for asked, *row in rows)
         return found
+
+
+def _checksum(key: bytes, value: bytes) -> int:
+    return zlib.crc32(value, zlib.crc32(key))
+
+
+def _value_of(namespace: str, key: Any, value: Any, checksum: int | None = None) -> bytes:
+    if type(key) is not bytes or type(value) is not bytes:
+        return DAMAGED
+    return value if checksum is None or checksum == _checksum(key, value) else DAMAGED + value
+
+
+def _head_of(namespace: str, revision: Revision, value: bytes, checksum: int | None = None) -> Head:
+    return Head(revision, _value_of(namespace, str(revision).encode(), value, checksum))
 
 
 def _among(keys: Sequence[bytes]) -> str:

@@ -1,6 +1,7 @@
 """The real authority and the real worker, each in a simulated process."""
 
 import asyncio
+import contextlib
 
 from authority.api.gateway import Caller, Gateway
 from authority.clock.bound import Bound, Sample
@@ -91,6 +92,7 @@ class SimulatedWorker:
             name=self.process.name, lease_ttl=story.random.choice(_TTLS_S), concurrency=3, drain_timeout=0.5
         )
         self._worker.connection = SimulatedConnection(story.network, self.process)
+        self._worker._watching = lambda executor: contextlib.nullcontext()  # The watchdog is a thread, on real time.
         self._worker.handler("job", **options)(handler or self._handle)
         self.dismissed = asyncio.Event()
         story.watch(self.process.create_task(self._serve()))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Coroutine, Iterator, MutableMap
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from worker_sdk._exits import Contained
 from worker_sdk._replay import frames
 from worker_sdk._replay.frames import Activity, Task, Timer
 from worker_sdk._replay.threads import Threads
@@ -176,12 +177,14 @@ class _TaskFactory:
         self._inner = inner
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, Any], **options: Any) -> Task:
+        context = options.get("context")
+        here = scope.get() if context is None else context.get(scope)
+        if here is not None and asyncio.iscoroutine(coroutine):
+            coroutine = Contained(coroutine, here.run)
         if self._inner is None:
             task = asyncio.Task(coroutine, loop=loop, **options)
         else:
             task = self._inner(loop, coroutine, **options)
-        context = options.get("context")
-        here = scope.get() if context is None else context.get(scope)
         if here is not None and here.branches is not None:
             here.branches.add(task, asyncio.current_task(loop))
         return task

@@ -7,7 +7,7 @@ looked for among those that the process already has.
 import contextlib
 import json
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import MemberDescriptorType
 from typing import Any, NoReturn
 
@@ -38,6 +38,17 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
             yield from leaves(member)
     else:
         yield error
+
+
+def drop_tracebacks(errors: Iterable[BaseException | None]) -> None:
+    """A traceback holds its frames' variables, in a cycle that only a full garbage collection would free."""
+    unvisited, visited = list(errors), set[int]()
+    while unvisited:
+        if (error := unvisited.pop()) is not None and id(error) not in visited:
+            visited.add(id(error))
+            BaseException.with_traceback(error, None)
+            unvisited += [error.__cause__, error.__context__]
+            unvisited += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
 
 
 def _text(error: BaseException) -> str:

@@ -15,6 +15,8 @@ from functools import partial
 from types import AsyncGeneratorType, CoroutineType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from worker_sdk import _exits
+
 _RUNG = object()
 _CLOCK_RESOLUTION_S = 0.001
 _SEARCH_DEPTH = 6
@@ -120,6 +122,8 @@ def has_died(task: Task) -> bool:
 def was_raised_beyond(task: Task, outermost: FrameType | None) -> bool:
     """Has another task awaited this dead one? That adds its frames to the exception's traceback."""
     traceback = None if task._exception is None else task._exception.__traceback__
+    if traceback is not None and traceback.tb_frame.f_globals is vars(_exits):
+        traceback = traceback.tb_next  # That frame is the task's own wrapper.
     return traceback is not None and outermost is not None and traceback.tb_frame is not outermost
 
 

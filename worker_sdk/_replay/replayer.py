@@ -103,7 +103,7 @@ class Replayer:
     async def _work(self, call: Call, work: Callable[[], Awaitable[T]]) -> T:
         try:
             value = await work()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if self.attempt.halted is not None and isinstance(error, ClockfenceError):
                 raise
             self.conductor.callers[call].error = error
@@ -225,6 +225,9 @@ class Replayer:
     def check_waits(self) -> None:
         self._wakes += 1
         self.conductor.ask_again(list(self._turns.at(Stage.WAITING)))
+
+    def errors(self) -> list[BaseException]:
+        return [error for _, error in self._pinned_errors]
 
     def annotate(self, finish: Finish, error: BaseException | None) -> None:
         self.conductor.close()

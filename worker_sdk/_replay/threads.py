@@ -68,16 +68,8 @@ class Threads:
 def _activity(frame: FrameType) -> Activity:
     """A thread that waits with a timeout will go on by itself."""
     place = frame.f_globals.get("__name__"), frame.f_code.co_name
-    is_blocked = place in _BLOCKED and frame.f_locals.get("timeout") in (None, -1) and not _is_crossing(frame)
+    is_blocked = place in _BLOCKED and frame.f_locals.get("timeout") in (None, -1)
     return Activity.LOCKED if is_blocked else Activity.RUNNING
-
-
-def _is_crossing(frame: FrameType) -> bool:
-    """Has the thread handed the loop a call that is still on its way?"""
-    return any(
-        outer.f_globals.get("__name__") == "worker_sdk._threads" and outer.f_code.co_name == "block_on"
-        for outer in _stack(frame)
-    )
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:

@@ -442,16 +442,18 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class WorkerStatus(_message.Message):
-    __slots__ = ("id", "actions", "slots", "running")
+    __slots__ = ("id", "actions", "slots", "running", "hung_threads")
     ID_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
+    HUNG_THREADS_FIELD_NUMBER: _ClassVar[int]
     id: str
     actions: _containers.RepeatedScalarFieldContainer[str]
     slots: int
     running: int
-    def __init__(self, id: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., slots: _Optional[int] = ..., running: _Optional[int] = ...) -> None: ...
+    hung_threads: int
+    def __init__(self, id: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., slots: _Optional[int] = ..., running: _Optional[int] = ..., hung_threads: _Optional[int] = ...) -> None: ...
 
 class Alert(_message.Message):
     __slots__ = ("name", "labels", "summary")

@@ -54,16 +54,18 @@ class Lease(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., token: _Optional[int] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("sequence", "slots", "leases", "prefetch")
+    __slots__ = ("sequence", "slots", "leases", "prefetch", "hung_threads")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     LEASES_FIELD_NUMBER: _ClassVar[int]
     PREFETCH_FIELD_NUMBER: _ClassVar[int]
+    HUNG_THREADS_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     slots: int
     leases: _containers.RepeatedCompositeFieldContainer[Lease]
     prefetch: int
-    def __init__(self, sequence: _Optional[int] = ..., slots: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ..., prefetch: _Optional[int] = ...) -> None: ...
+    hung_threads: int
+    def __init__(self, sequence: _Optional[int] = ..., slots: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ..., prefetch: _Optional[int] = ..., hung_threads: _Optional[int] = ...) -> None: ...
 
 class AuthorityFrame(_message.Message):
     __slots__ = ("clock_trusted", "renewals", "deliveries", "replies", "revocations", "wakes")
@@ -98,7 +100,7 @@ class Revocation(_message.Message):
     def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., why: _Optional[str] = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("lease", "heartbeat", "start_for_us", "fresh_for_us", "schedule_id", "definition", "scheduled_at_us", "expires_at_us", "span", "attempt", "fence_key", "authority_version", "has_steps", "prefetched")
+    __slots__ = ("lease", "heartbeat", "start_for_us", "fresh_for_us", "schedule_id", "definition", "scheduled_at_us", "expires_at_us", "span", "attempt", "fence_key", "authority_version", "has_steps", "prefetched", "lease_ttl_us")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     START_FOR_US_FIELD_NUMBER: _ClassVar[int]
@@ -113,6 +115,7 @@ class Delivery(_message.Message):
     AUTHORITY_VERSION_FIELD_NUMBER: _ClassVar[int]
     HAS_STEPS_FIELD_NUMBER: _ClassVar[int]
     PREFETCHED_FIELD_NUMBER: _ClassVar[int]
+    LEASE_TTL_US_FIELD_NUMBER: _ClassVar[int]
     lease: Lease
     heartbeat: int
     start_for_us: int
@@ -127,7 +130,8 @@ class Delivery(_message.Message):
     authority_version: int
     has_steps: bool
     prefetched: bool
-    def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., heartbeat: _Optional[int] = ..., start_for_us: _Optional[int] = ..., fresh_for_us: _Optional[int] = ..., schedule_id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., span: _Optional[_Union[_types_pb2.Span, _Mapping]] = ..., attempt: _Optional[int] = ..., fence_key: _Optional[str] = ..., authority_version: _Optional[int] = ..., has_steps: bool = ..., prefetched: bool = ...) -> None: ...
+    lease_ttl_us: int
+    def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., heartbeat: _Optional[int] = ..., start_for_us: _Optional[int] = ..., fresh_for_us: _Optional[int] = ..., schedule_id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., span: _Optional[_Union[_types_pb2.Span, _Mapping]] = ..., attempt: _Optional[int] = ..., fence_key: _Optional[str] = ..., authority_version: _Optional[int] = ..., has_steps: bool = ..., prefetched: bool = ..., lease_ttl_us: _Optional[int] = ...) -> None: ...
 
 class Request(_message.Message):
     __slots__ = ("id", "lease", "begin_effect", "report_effect", "record_step", "begin_wait", "finish", "pin_failure", "order", "is_progress")

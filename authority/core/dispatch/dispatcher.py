@@ -15,7 +15,7 @@ from authority.core.model.cursor import Cursor
 from authority.core.model.definition import Definition
 from authority.core.model.run import Run
 from authority.core.model.worker import Grant, Session
-from authority.core.runs import attempts
+from authority.core.runs import attempts, losses
 from authority.core.schedules import cursors
 from authority.core.storage.transaction import Transaction
 from worker_sdk.enums import Overlap, Verdict
@@ -29,7 +29,7 @@ class Dispatcher:
         self._tx = tx
         self._state = tx.state
         self._bound = tx.now.need_trust()
-        self._grants: dict[Session, Grant] = {}
+        self._grants: dict[tuple[Session, int], Grant] = {}  # By worker and TTL.
         self._cursors_moved = 0
         self._first_unfired = tx.state.timers.first_key()
         self._keys_in_flux: set[str | None] = set()  # Work has left their lines, and may come back to the front.
@@ -86,7 +86,7 @@ class Dispatcher:
         """A worker with a free slot; or else one that prefetches, if the work can wait in its queue."""
         if action not in self._without_free_slot:
             if session := self._next_session(action, may_prefetch=False):
-                return session
+                return self._session_apart(action, work, session) if isinstance(work, Run) and work.spread else session
             self._without_free_slot.add(action)
         if not allowance.is_limited and _can_wait_at_a_worker(work):
             session = self._next_session(action, may_prefetch=True)
@@ -94,6 +94,14 @@ class Dispatcher:
                 return session
         self._slot_wanted.update(self._state.sessions_by_action[action])
         return None
+
+    def _session_apart(self, action: str, run: Run, first: Session) -> Session:
+        """A worker with a free slot that the run may join. If there is none, `_start` sets the run aside."""
+        session: Session | None = first
+        while session is not None and not losses.may_join(self._state, run, session):
+            if (session := self._next_session(action, may_prefetch=False)) is first:
+                break
+        return session or first
 
     def _next_session(self, action: str, *, may_prefetch: bool) -> Session | None:
         sessions = self._state.sessions_by_action[action]
@@ -118,12 +126,17 @@ class Dispatcher:
             run = self._take_boundary(work)
             if run is None:
                 return False
+        elif work.spread and not losses.may_join(self._state, work, session):
+            ready.leave(work)
+            self._state.kept_apart[work] = None
+            return False
         elif self._passes_gate(work):
             run = work
         else:
             self._leave_to_timer(work)
             return False
-        attempts.begin(tx, run, self._grants.get(session) or self._new_grant(session), session)
+        ttl_us = losses.ttl_us(run, session)
+        attempts.begin(tx, run, self._grants.get((session, ttl_us)) or self._new_grant(session, ttl_us), session)
         ready.leave(work)
         self._deliver(run, session)
         return True
@@ -159,18 +172,18 @@ class Dispatcher:
         self._state.ready.leave(run)
         self._state.timers.put(run, at, run.accepted)
 
-    def _new_grant(self, session: Session) -> Grant:
+    def _new_grant(self, session: Session, ttl_us: int) -> Grant:
         tx = self._tx
         earliest, latest = self._bound
         claim = types.Claim(
-            worker=session.worker, token=tx.token, authority_version=self._state.head.term, lease_ttl_us=session.ttl_us
+            worker=session.worker, token=tx.token, authority_version=self._state.head.term, lease_ttl_us=ttl_us
         )
         claim.clock.earliest_us = int(earliest)
         claim.clock.latest_us = int(latest)
         claim.clock.offset_us = tx.now.offset_us
         claim.clock.source = tx.now.source
-        grant = Grant(session.worker, tx.token, session.ttl_us, earliest, claim.SerializeToString())
-        self._grants[session] = grant
+        grant = Grant(session.worker, tx.token, ttl_us, earliest, claim.SerializeToString())
+        self._grants[session, ttl_us] = grant
         return grant
 
     def _deliver(self, run: Run, session: Session) -> None:
@@ -189,6 +202,8 @@ class Dispatcher:
         delivery.definition.MergeFromString(definition.encoded)
         if len(self._state.leases.by_worker[session.worker]) > session.slots:
             delivery.prefetched = True
+        if run.stalled:
+            delivery.lease_ttl_us = run.claims[-1].grant.ttl_us
         if run.step_count:
             delivery.has_steps = True
         if run.span:

@@ -62,6 +62,7 @@ class LeaseTable:
         if until < lease.until:
             self.check_by(lease.worker, until)
         lease.until = until
+        lease.company = None
 
     def end_at(self, lease: Lease, until: Mono) -> None:
         """Move a lease's end, even to an earlier time."""

@@ -8,7 +8,7 @@ from authority.core.dispatch import rewind
 from authority.core.model import limits
 from authority.core.model.definition import Retry
 from authority.core.model.worker import Session
-from authority.core.runs import attempts
+from authority.core.runs import attempts, losses
 from authority.core.schedules.validate import check_retry
 from authority.core.storage.buffer import BatchFull
 from authority.core.storage.transaction import Transaction
@@ -81,6 +81,8 @@ def heartbeat(tx: Transaction, session: Session, beat: work.Heartbeat, arrived: 
     session.heard_at = arrived
     session.slots = beat.slots
     session.prefetch = beat.prefetch if beat.slots else 0
+    session.hung_threads = beat.hung_threads
+    losses.reconsider_kept_apart(tx)  # This worker may have a place for one.
     renewal = tx.frames[session].renewals.add(heartbeat=beat.sequence)
     held = tx.state.leases.held_by(session.worker)
     for lease in beat.leases:

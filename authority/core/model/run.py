@@ -83,6 +83,9 @@ class Run(Record):
     key_held_since: Utc | None = None  # Set while it holds its fence key.
     cancelled: bool = False  # True if no further attempt may start.
     revoked: str = ""  # Why the attempt in flight must stop.
+    is_suspect: bool = False  # True if it lost its lease together with others, and has not got further since.
+    spread: int = 0  # If not zero, a worker that takes it holds at most this many runs that have a spread.
+    stalled: bool = False  # True if it lost its lease on a worker that was alive. Its next lease is longer.
 
     undated: bool = False  # True if it was enqueued on an uncertain clock, so that its dates are only a guess.
     backoff_us: int | None = None  # A backoff that waits for a bound on the clock to count from.

@@ -20,6 +20,7 @@ class Session:
     heartbeat: int = 0  # The sequence number of that heartbeat.
     slots: int = 0
     prefetch: int = 0  # How many runs it will queue beyond its slots.
+    hung_threads: int = 0
     closed: bool = False
 
 
@@ -43,6 +44,13 @@ class Claim:
     declined: bool = False  # True if the handler was never called.
 
 
+class Company(NamedTuple):
+    """What a worker held when it first lost a lease."""
+
+    runs: int
+    suspects: int
+
+
 @dataclass(slots=True, eq=False)
 class Lease:
     """The part of a claim that lives on this leader's monotonic clock."""
@@ -55,6 +63,7 @@ class Lease:
     excused: bool = False  # True if no leader was listening for a while, so that giving it up costs no attempt.
     void: bool = False  # True if the store was rewound under it. Losing it then costs no attempt either.
     superseded: bool = False  # True if its schedule has been replaced, so that a run which has not started never will.
+    company: Company | None = None  # Set once its worker has lost a lease, until it is renewed.
 
 
 @dataclass(slots=True)

@@ -134,11 +134,14 @@ def _why_not_taken(state: State, work: Work, action: str) -> str:
         return f"It is due, and waits for its fence key behind {blocker_id}."
     if any(work in waiting for waiting in state.overlapping.values()):
         return "It is due, and waits for a run from before its schedule was replaced, which it must not overlap."
+    if work in state.kept_apart:
+        return "It is due, and waits to be tried apart from other runs that lost their leases together with it."
     sessions = state.sessions_by_action.get(action)
     if not sessions:
         return f"It is due, but no connected worker handles {action!r}."
     if all(len(state.leases.held_by(session.worker)) >= session.slots for session in sessions):
-        return f"It is due, but every worker for {action!r} is full."
+        hung = sum(session.hung_threads for session in sessions)
+        return f"It is due, but every worker for {action!r} is full." + (f" Hung threads: {hung:,}." if hung else "")
     if any(session.handlers[action].concurrency or session.handlers[action].rate for session in sessions):
         return f"It is due, and waits for the concurrency or rate limit on {action!r}."
     return "It is due, and about to be dispatched."

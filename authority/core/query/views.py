@@ -54,7 +54,11 @@ def _optional_us(at: Utc | None) -> int | None:
 def status(state: State) -> api.Status:
     workers = [
         api.WorkerStatus(
-            id=worker, actions=session.handlers, slots=session.slots, running=len(state.leases.held_by(worker))
+            id=worker,
+            actions=session.handlers,
+            slots=session.slots,
+            running=len(state.leases.held_by(worker)),
+            hung_threads=session.hung_threads,
         )
         for worker, session in list(state.sessions.items())[:_SHOWN]
     ]

@@ -9,7 +9,7 @@ from authority.core.model.run import CANCELLED, FAILED, IN_DOUBT, READY, SUCCEED
 from authority.core.model.step import slot_of
 from authority.core.model.values import LargeValue
 from authority.core.model.worker import Grant, Session
-from authority.core.runs import lifecycle
+from authority.core.runs import lifecycle, losses
 from authority.core.storage.transaction import Transaction
 from worker_sdk.errors import StaleToken
 from worker_sdk.wire import types_pb2 as types
@@ -17,6 +17,7 @@ from worker_sdk.wire import worker_pb2 as work
 
 _ENDING_CHARS = 200
 _SUCCEEDED = work.Finish.ENDING_SUCCEEDED
+_INTERRUPTED = (work.Finish.ENDING_LEASE_LOST, work.Finish.ENDING_DECLINED, work.Finish.ENDING_HANDED_BACK)
 
 
 def begin(tx: Transaction, run: Run, grant: Grant, session: Session) -> None:
@@ -40,8 +41,11 @@ def leased_run(tx: Transaction, session: Session, lease: work.Lease, *, even_rev
 
 def credit_progress(tx: Transaction, run: Run, request: work.Request) -> None:
     """A run that has recorded something new gets back the attempts that it used before this one."""
-    if request.is_progress and run.attempts_used > 1 and run.lease is not None and run.token == request.lease.token:
+    if not request.is_progress or run.lease is None or run.token != request.lease.token:
+        return
+    if run.attempts_used > 1 or run.is_suspect:
         run.attempts_forgiven = run.attempt - 1
+        losses.clear_suspicion(tx, run)
         tx.save_run(run)
 
 
@@ -59,9 +63,16 @@ def end_overdue(tx: Transaction, batch_share: float) -> None:
                 leases.check_by(worker, run.lease.until)
             else:
                 tx.log("lease_lapsed", run=run.id, token=run.token, worker=worker)
-                fail(tx, run, run.revoked or f"the lease lapsed: no heartbeat from {worker}")
+                _lose(tx, run, f"the lease lapsed: no heartbeat from {worker}")
     while leases.timeouts.entries and not tx.is_full(batch_share) and (late := leases.timeouts.pop_until(now)):
         _time_out(tx, late)
+
+
+def _lose(tx: Transaction, run: Run, why: str) -> None:
+    assert run.lease is not None
+    if not (run.revoked or run.lease.void) and losses.note_loss(tx, run):
+        why += ". Other runs were lost with it, so this attempt does not count"
+    fail(tx, run, run.revoked or why)
 
 
 def _time_out(tx: Transaction, run: Run) -> None:
@@ -104,6 +115,9 @@ def finish(
         tx.store_value(result)
     if report.skipped:
         run.skipped = _names(report.skipped)
+    if (run.is_suspect or run.stalled) and report.ending not in _INTERRUPTED:
+        losses.clear_suspicion(tx, run)
+        run.stalled = False
     if has_succeeded:
         _end_lease(tx, run, "succeeded")
         run.result_json = report.result_json
@@ -122,6 +136,8 @@ def _finish_unsuccessfully(tx: Transaction, run: Run, report: work.Finish, is_in
             hand_back(tx, run, "handed back by a draining worker")
         case work.Finish.ENDING_LEASE_LOST if run.lease and run.lease.excused:
             hand_back(tx, run, "given up while no leader answered")
+        case work.Finish.ENDING_LEASE_LOST:
+            _lose(tx, run, f"the worker lost the lease: {report.error[: limits.TEXT_CHARS] or 'it gave no reason'}")
         case work.Finish.ENDING_SUSPENDED if not is_in_doubt and report.waits:
             _suspend(tx, run, report)
         case work.Finish.ENDING_HELD if not run.cancelled:
@@ -202,6 +218,8 @@ def _end_lease(tx: Transaction, run: Run, ending: str) -> None:
     run.claims[-1].ending = ending[:_ENDING_CHARS]
     run.revoked = ""
     tx.state.leases.remove(run)
+    if run.spread:
+        losses.reconsider_kept_apart(tx)
 
 
 def carry_on(tx: Transaction, run: Run, *, charged: bool, final: bool = False, retry_after_us: int = 0) -> None:

@@ -61,7 +61,8 @@ def reopen(run: Run) -> None:
     """Give a finished or held run a fresh set of attempts. Its finished steps stand. It is not saved yet."""
     run.change_state(READY)
     run.attempts_forgiven = run.attempt
-    run.cancelled = run.resumes = False
+    run.cancelled = run.resumes = run.is_suspect = False
+    run.spread = 0
     run.finished_at = run.hold = run.throttled_until = None
     run.error = run.traceback = run.result_json = ""
 

@@ -143,7 +143,9 @@ class Cache:
             at = state.timers.key_of(work)
             if at is not None and at <= soon:
                 return None
-            if work in state.ready.places or work in state.undated or (isinstance(work, Run) and work.lease):
+            if work in state.ready.places or work in state.undated or work in state.kept_apart:
+                return None
+            if isinstance(work, Run) and work.lease:
                 return None
             if at is not None and (wake_at is None or at < wake_at):
                 wake_at = at

@@ -98,6 +98,8 @@ def encode_run(run: Run, written: int = 0) -> bytes:
         record.revoked = run.revoked
         record.pruned = run.pruned
         record.undated = run.undated
+    if run.is_suspect or run.stalled:
+        record.MergeFrom(stored.Run(is_suspect=run.is_suspect, spread=run.spread, stalled=run.stalled))
     if run.waits or run.shared_with or run.calls or run.skipped:
         record.MergeFrom(stored.Run(waits=run.waits, shared_with=run.shared_with, calls=run.calls, skipped=run.skipped))
     return record.SerializeToString()
@@ -126,6 +128,9 @@ def run_of(record: stored.Run) -> Run:
         attempts_forgiven=record.attempts_forgiven,
         retry=Retry.of(record.retry),
         resumes=record.resumes,
+        is_suspect=record.is_suspect,
+        spread=record.spread,
+        stalled=record.stalled,
         claims=tuple(map(_claim_of, progress.claims)),
         key_held_since=Utc(record.key_held_since_us) if record.HasField("key_held_since_us") else None,
         cancelled=record.cancelled,

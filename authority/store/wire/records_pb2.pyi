@@ -132,7 +132,7 @@ class Cursor(_message.Message):
     def __init__(self, id: _Optional[str] = ..., position_us: _Optional[int] = ..., anchor_us: _Optional[int] = ..., skips: _Optional[_Iterable[_Union[Skip, _Mapping]]] = ..., definition: _Optional[bytes] = ..., filed: _Optional[int] = ..., pruned_runs: _Optional[_Union[_types_pb2.Span, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("versioned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "step_count", "shared_with", "calls", "filed", "undated", "pruned", "step_bytes", "key_salt", "skipped", "throttled_until_us", "schedule", "written")
+    __slots__ = ("versioned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "step_count", "shared_with", "calls", "filed", "undated", "pruned", "step_bytes", "key_salt", "skipped", "throttled_until_us", "schedule", "written", "is_suspect", "spread", "stalled")
     VERSIONED_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
@@ -156,6 +156,9 @@ class Run(_message.Message):
     THROTTLED_UNTIL_US_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_FIELD_NUMBER: _ClassVar[int]
     WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    IS_SUSPECT_FIELD_NUMBER: _ClassVar[int]
+    SPREAD_FIELD_NUMBER: _ClassVar[int]
+    STALLED_FIELD_NUMBER: _ClassVar[int]
     versioned: VersionedDefinition
     run: _types_pb2.Run
     accepted: int
@@ -179,7 +182,10 @@ class Run(_message.Message):
     throttled_until_us: int
     schedule: Schedule
     written: int
-    def __init__(self, versioned: _Optional[_Union[VersionedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., step_count: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ..., key_salt: _Optional[int] = ..., skipped: _Optional[_Iterable[str]] = ..., throttled_until_us: _Optional[int] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., written: _Optional[int] = ...) -> None: ...
+    is_suspect: bool
+    spread: int
+    stalled: bool
+    def __init__(self, versioned: _Optional[_Union[VersionedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., step_count: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ..., key_salt: _Optional[int] = ..., skipped: _Optional[_Iterable[str]] = ..., throttled_until_us: _Optional[int] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., written: _Optional[int] = ..., is_suspect: bool = ..., spread: _Optional[int] = ..., stalled: bool = ...) -> None: ...
 
 class Claims(_message.Message):
     __slots__ = ("groups",)
