@@ -45,9 +45,13 @@ class Jobs:
     def start(self, purpose: Purpose, fn: Callable[[], Any], on: BlockedThread | None = None) -> asyncio.Future[Any]:
         """It runs on a new thread, unless `on` is still waiting."""
         job = Job(fn, self._ended)
-        if on is None or not on.offer(job):
-            job.start_thread()
         self.running[job] = purpose
+        try:
+            if on is None or not on.offer(job):
+                job.start_thread()
+        except RuntimeError:  # The process can start no more threads.
+            del self.running[job]
+            raise
         job.future.add_done_callback(partial(self._caller_done, job))
         return job.future
 

@@ -65,20 +65,21 @@ class Watchdog:
 
     def _report(self, stalled_s: float) -> None:
         is_watchdog = threading.get_ident() != self._loop_thread
-        kept_looking = _clock.now() - self._looked_at < self._stall_s / 2
-        culprit = self._on_the_loop() if is_watchdog else None
-        if culprit is not None or (is_watchdog and kept_looking):
+        on_the_loop = self._on_the_loop() if is_watchdog else None
+        if is_watchdog and _clock.now() - self._looked_at < self._stall_s / 2:  # Only the loop has stood still.
             log.warning(
                 "%s has blocked the event loop for %.1f s, so no lease is being renewed. "
                 "Move the blocking call into a step with a plain function:\n%s",
-                *(culprit or "code outside the handlers", stalled_s, stack_of(self._loop_thread)),
+                *(on_the_loop or "code outside the handlers", stalled_s, stack_of(self._loop_thread)),
             )
             return
         latest = list(self._executor.jobs.running.copy().items())[::-1][:_THREADS_SHOWN]
+        places = [f"\nOn a thread, {purpose}:\n{stack_of(job.thread)}" for job, purpose in latest]
+        if on_the_loop is not None:
+            places.append(f"\nOn the event loop, {on_the_loop}:\n{stack_of(self._loop_thread)}")
         log.warning(
-            "the worker was blocked for %.1f s: its process was frozen or starved, or a call held the GIL.%s",
-            stalled_s,
-            "".join(f"\nOn a thread, {purpose}:\n{stack_of(job.thread)}" for job, purpose in latest),
+            "the worker was blocked for %.1f s: a call held the GIL, or the process was frozen or starved.%s",
+            *(stalled_s, "".join(places)),
         )
 
     def _on_the_loop(self) -> str | None:

@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 from authority.core.model import values
 from authority.core.storage import keys
 from authority.node.leader import Leader
+from authority.store.contract import DAMAGED
 from worker_sdk.errors import NotFound
 from worker_sdk.wire import authority_pb2 as api
 from worker_sdk.wire import types_pb2 as types
@@ -22,6 +23,8 @@ async def fill_in(leader: Leader, *messages: Message) -> None:
         chunks = dict(zip(wanted, await leader.get(wanted), strict=True))
         if None in chunks.values():
             raise NotFound("the store has lost a part of a large value")
+        if any(chunk and chunk.startswith(DAMAGED) for chunk in chunks.values()):
+            raise NotFound("a part of a large value is damaged in the store")
         for holder, field, chunk_keys in fields:
             if chunk_keys:
                 setattr(holder, field, b"".join(chunks[key] or b"" for key in chunk_keys).decode())

@@ -2,6 +2,7 @@
 
 With --programs, each history runs one generated handler program, and its replays are judged.
 With --wide, it makes every public call, under tiny batch and cache limits.
+With --poison, one run stops every worker that starts it, and its neighbours must still succeed.
 """
 
 import argparse
@@ -11,11 +12,13 @@ from functools import partial
 from multiprocessing import Pool
 
 from tests.simulator.playing import play, play_some
+from tests.simulator.poison import PoisonStory
 from tests.simulator.replay.story import ReplayStory
 from tests.simulator.story import Story
 from tests.simulator.wide.story import WideStory
 
 _CHUNK = 20
+_KINDS = {"programs": ReplayStory, "wide": WideStory, "poison": PoisonStory}
 
 
 def main():
@@ -26,14 +29,16 @@ def main():
     parser.add_argument("--jobs", type=int, help="processes; default: one for each core")
     parser.add_argument("--programs", action="store_true", help="run generated handler programs")
     parser.add_argument("--wide", action="store_true", help="make every public call, under tiny limits")
+    parser.add_argument("--poison", action="store_true", help="one run stops every worker that starts it")
     parser.add_argument("--keep-going", action="store_true", help="report every violation, and not only the first")
     arguments = parser.parse_args()
-    kind = ReplayStory if arguments.programs else WideStory if arguments.wide else Story
+    chosen = [name for name in _KINDS if getattr(arguments, name)]
+    kind = _KINDS[chosen[0]] if chosen else Story
     if arguments.seed is not None:
         return play(arguments.seed, print, kind).universe.violation
 
     seeds, total, failed = range(arguments.first, arguments.first + arguments.histories), Counter(), 0
-    flags = f"{'--programs ' * arguments.programs}{'--wide ' * arguments.wide}"
+    flags = "".join(f"--{name} " for name in chosen)
     with Pool(arguments.jobs) as pool:
         chunks = (seeds[at : at + _CHUNK] for at in range(0, len(seeds), _CHUNK))
         for violations, counts in pool.imap(partial(play_some, kind), chunks):

@@ -85,11 +85,11 @@ class EagerPrefetcher(Prefetcher):
 class SimulatedWorker:
     """A worker. Without a handler of the story's own, it follows the story's scripts."""
 
-    def __init__(self, story, handler=None, **options):
+    def __init__(self, story, handler=None, concurrency=3, **options):
         self._story, self._witness = story, story.witness
         self.process = story.universe.process(f"worker{next(story.lives)}", drift_ppm=700)
         self._worker = Worker(
-            name=self.process.name, lease_ttl=story.random.choice(_TTLS_S), concurrency=3, drain_timeout=0.5
+            name=self.process.name, lease_ttl=story.random.choice(_TTLS_S), concurrency=concurrency, drain_timeout=0.5
         )
         self._worker.connection = SimulatedConnection(story.network, self.process)
         self._worker._watching = lambda executor: contextlib.nullcontext()  # The watchdog is a thread, on real time.
