@@ -96,7 +96,12 @@ SABOTAGES = {
         "else minted_id(item.call_id)",
         "else __import__('os').urandom(8).hex()",
     ),
-    "leases-never-lapse": Sabotage("P8", "authority/core/tick.py", "    if may_lapse:", "    if False:"),
+    "leases-never-lapse": Sabotage(
+        "P8",
+        "authority/core/runs/attempts.py",
+        "            if now < run.lease.until or",
+        "            leases.renew(run.lease, now)\n            if now < run.lease.until or",
+    ),
     "a-doubt-stops-nothing": Sabotage(
         "P9",
         "worker_sdk/_attempt.py",

@@ -109,7 +109,9 @@ def count_watchers(task: Task) -> int:
 def _only_keeps_count(callback: object) -> bool:
     """Such as the SDK's own, or the usual `background_tasks.discard`."""
     is_own = (getattr(callback, "__module__", None) or "").startswith("worker_sdk.")
-    return is_own or isinstance(getattr(callback, "__self__", None), set | dict | list)
+    # From Python 3.14, `asyncio.shield` also notes which task awaits which, for debuggers.
+    is_for_debuggers = getattr(callback, "__name__", "") == "_clear_awaited_by_callback"
+    return is_own or is_for_debuggers or isinstance(getattr(callback, "__self__", None), set | dict | list)
 
 
 def has_died(task: Task) -> bool:
