@@ -41,8 +41,8 @@ class Calls(Protocol):
     def annotate(self, finish: Finish, error: BaseException | None) -> None:
         """Add what only the calls know."""
 
-    def errors(self) -> list[BaseException]:
-        """Those that the calls have raised."""
+    def release(self) -> None:
+        """The attempt is over. Let go of its errors' frames, and of all that those hold."""
 
 
 class Attempt:
@@ -79,7 +79,7 @@ class Attempt:
             finish = halted(self.halted, finish, error)
         if self.calls is not None:
             self.calls.annotate(finish, error)
-            drop_tracebacks(self.calls.errors())
+            self.calls.release()
             self.calls = None
         if error is not None or self.halted is not None:
             drop_tracebacks([error, self.halted and self.halted.error])

@@ -38,12 +38,13 @@ class PoisonStory(Story):
     async def _direct(self):
         random, client = self.random, self._client()
         self.stormy = False
-        attempts = {f"healthy{number}": 1 for number in range(random.randint(1, 12))} | {"poison": 2}
+        has_outage = random.random() < 0.3  # That can cost an attempt to a run which is alone on its worker.
+        attempts = {f"healthy{number}": 1 + has_outage for number in range(random.randint(1, 12))} | {"poison": 2}
         for id in random.sample(list(attempts), len(attempts)):
             self.witness.fence_keys[id] = None
             retry = Retry(max_attempts=attempts[id], max_delay=0.2)
             await client.enqueue("job", random.uniform(0, 2), id=id, retry=retry)
-        if random.random() < 0.3:
+        if has_outage:
             await self._fault([authority_crash])
         for id in attempts:
             try:

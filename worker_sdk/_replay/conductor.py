@@ -70,6 +70,13 @@ class Conductor:
         if self._is_paced:
             self._stopwatches.close()
 
+    def forget_tasks(self) -> None:
+        """A task that has failed keeps its traceback, and the conductor is freed only by the garbage collector."""
+        self.reacting_to = None
+        self._told_task = None
+        if self.may_have_failures:
+            self.unpinned.forget()
+
     def _elapsed_s(self) -> float:
         """In the test kit the connection's clock is virtual, and the loop's is not."""
         by_connection = self._attempt.link.connection.now() - self._attempt.began_at

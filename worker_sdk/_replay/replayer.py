@@ -226,8 +226,9 @@ class Replayer:
         self._wakes += 1
         self.conductor.ask_again(list(self._turns.at(Stage.WAITING)))
 
-    def errors(self) -> list[BaseException]:
-        return [error for _, error in self._pinned_errors]
+    def release(self) -> None:
+        failures.drop_tracebacks(error for _, error in self._pinned_errors)
+        self.conductor.forget_tasks()
 
     def annotate(self, finish: Finish, error: BaseException | None) -> None:
         self.conductor.close()

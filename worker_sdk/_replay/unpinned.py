@@ -66,6 +66,10 @@ class Unpinned:
         self._listening.append(failure.trail)
         return failure
 
+    def forget(self) -> None:
+        self.failures = []
+        self._listening = []
+
     def note_stillness(self) -> None:
         self._listening = [trail for trail in self._listening if not trail.stop_listening()]
 
