@@ -19,6 +19,7 @@ simulate: .venv/dev
 	$(BIN)/python -m tests.simulator --histories $(or $(HISTORIES),100000)
 	$(BIN)/python -m tests.simulator --wide --histories $(or $(WIDE),100000)
 	$(BIN)/python -m tests.simulator --programs --histories $(or $(PROGRAMS),20000)
+	$(BIN)/python -m tests.simulator --poison --histories $(or $(POISON),1000)
 
 sabotage: .venv/dev
 	$(BIN)/python -m tests.sabotage

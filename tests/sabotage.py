@@ -102,6 +102,12 @@ SABOTAGES = {
         "            if now < run.lease.until or",
         "            leases.renew(run.lease, now)\n            if now < run.lease.until or",
     ),
+    "neighbours-pay-for-a-poison-run": Sabotage(
+        "P8", "authority/core/runs/losses.py", "    run.attempts_forgiven += 1\n", "", ("--poison",)
+    ),
+    "suspects-stay-together": Sabotage(
+        "P8", "authority/core/runs/losses.py", "    return len(spreads) <", "    return 0 <", ("--poison",)
+    ),
     "a-doubt-stops-nothing": Sabotage(
         "P9",
         "worker_sdk/_attempt.py",

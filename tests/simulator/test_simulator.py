@@ -5,6 +5,7 @@ import pytest
 
 from tests.sabotage import ROOT, SABOTAGES
 from tests.simulator.playing import play
+from tests.simulator.poison import PoisonStory
 from tests.simulator.replay.story import ReplayStory
 from tests.simulator.story import Story
 from tests.simulator.wide.story import WideStory
@@ -29,6 +30,12 @@ def test_every_public_operation_keeps_the_invariants(first):
     stories = {seed: play(seed, kind=WideStory) for seed in range(first, first + 50)}
     assert {seed: story.universe.violation for seed, story in stories.items() if story.universe.violation} == {}
     assert sum(story.witness.commits for story in stories.values()) > 500
+
+
+def test_a_run_that_stops_its_workers_fails_alone():
+    stories = {seed: play(seed, kind=PoisonStory) for seed in range(15)}
+    assert {seed: story.universe.violation for seed, story in stories.items() if story.universe.violation} == {}
+    assert sum(story.faults["poison"] for story in stories.values()) > 40
 
 
 @pytest.mark.parametrize(("kind", "flags"), [(Story, []), (ReplayStory, ["--programs"]), (WideStory, ["--wide"])])
