@@ -60,8 +60,10 @@ class WorkerProcess:
         if self._serving.done():
             self._serving.result()
         held = [run for worker, runs in state.leases.by_worker.items() if self.owns(worker) for run in runs.values()]
+        jobs = self.executor.jobs
         return (
             self.executor.link.is_caught_up
+            and jobs.abandoned <= jobs.hung  # A thread that is only unwinding is about to free its slot.
             and {(run.id, run.token) for run in held} == set(self.executor.attempts)
             and sum(not self._waits_for_time(run, clock_trusted) for run in held) <= self._held_calls
         )

@@ -1,4 +1,5 @@
 import asyncio
+import time
 from collections import Counter
 from datetime import timedelta
 
@@ -51,6 +52,23 @@ def test_a_sleep_frees_the_slot_passes_except_exception_and_survives_a_restart(k
     kit.advance(2 * DAY_S)
     assert log == ["a", "b"]
     assert {(run.result, run.attempt) for run in kit.client.get_runs()} == {(at(DAY_S).isoformat(), 1)}
+
+
+def test_the_kit_waits_for_a_suspended_handler_that_is_slow_to_give_its_slot_back(kit):
+    worker = Worker(concurrency=1)
+
+    @worker.handler("job")
+    def job(run):
+        try:
+            run.sleep("nap", DAY_S)
+        finally:
+            time.sleep(0.1)
+
+    kit.add_worker(worker)
+    for id in "ab":
+        kit.client.enqueue("job", id=id)
+    kit.advance(10)
+    assert kit.client.status().runs == {"WAITING": 2}
 
 
 async def approval(run):
