@@ -19,6 +19,13 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--peers", action="store_true", help="also run tests/peers, which needs programs that CI installs")
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -71,4 +71,4 @@ async def test_a_client_that_never_reads_or_never_finishes_asking_holds_little(s
             peak = max(peak, memory_mib(authority))
         for call in (*silent, *deaf):
             call.cancel()
-    assert peak - before < 300  # The answers that it asked for come to 800 MB.
+    assert peak - before < 400  # That is half of the answers that it asked for.

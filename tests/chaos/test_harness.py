@@ -47,6 +47,7 @@ def test_a_naive_worker_is_reported_as_a_duplicate(tmp_path):
     assert 'class="wrong" cx' in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_users_handlers_run_in_a_users_scenario(tmp_path):
     (tmp_path / "mine.py").write_text(OWN)
     done = cli("chaos", "run", "mine:nap", "--worker", "mine:worker", "--payload", 'greet={"name": "x"}', cwd=tmp_path)

@@ -94,6 +94,7 @@ async def test_only_an_etcd_that_is_ours_is_compacted_and_never_under_a_backup(o
         await opened.close()
 
 
+@pytest.mark.slow
 async def test_near_its_quota_new_work_is_refused_and_old_work_finishes(stage, own_etcd):
     await stage.authority("--store", own_etcd(*SMALL).url())
     client, accepted = stage.client(), []

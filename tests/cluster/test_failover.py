@@ -16,6 +16,7 @@ from worker_sdk import Client, ClockState, LimitExceeded, Worker
 from worker_sdk.wire import worker_pb2 as work
 
 
+@pytest.mark.slow
 async def test_under_load_leaders_and_etcd_members_are_lost_and_every_promise_holds():
     async def script(world):
         with world.dead(await world.leader()):
@@ -107,6 +108,7 @@ async def test_a_commit_that_lands_and_times_out_is_found_by_its_head(stage, etc
         assert (await client.status()).authority_version == 1
 
 
+@pytest.mark.slow
 async def test_a_standby_that_cannot_reach_the_store_dispatches_nothing_and_tries_again(stage, etcd):
     async with Proxy(etcd.addresses[0]) as link:
         leader = await stage.authority("--store", etcd.url("cut"))

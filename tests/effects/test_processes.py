@@ -63,6 +63,7 @@ async def test_a_task_that_fails_after_step_one_resumes_without_repeating_it(eit
     assert (run.result, run.attempt, done) == ("abc", 2, [1, 2, 3])
 
 
+@pytest.mark.slow
 async def test_five_rolling_deploys_in_a_twenty_step_loop(stage, client):
     old = stage.worker("v0", WORKERS)
     await client.enqueue("agent", id="job", retry=Retry(max_attempts=1))

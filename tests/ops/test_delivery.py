@@ -16,6 +16,7 @@ from tests.helpers import WireWorker, cli, connected, reaches, status_where
 from worker_sdk import ClockState, Conflict, Retry
 
 
+@pytest.mark.slow
 async def test_a_start_pages_nobody_and_an_idle_flapping_clock_pages_once_by_true_time(stage, hook):
     authority = await stage.authority("--alert-webhook", hook.url, own_clock=True)
     assert hook.tries == 0

@@ -55,7 +55,12 @@ async def test_one_liar_changes_nothing_and_silence_is_uncertain(either):
 
     for server in either.ntp:
         server.silent = True
-    assert "time sources answered" in (await authority.clock_is(UNCERTAIN)).reason
+
+    async def blames_silence():
+        """The sources' last samples do not all expire at once, so the first reason may be that they disagree."""
+        return "time sources answered" in (await authority.clock_is(UNCERTAIN)).reason
+
+    await until(blames_silence)
     with pytest.raises(ClockUncertain, match="relative time"):
         await client.schedule(60, "send")
     held = await client.enqueue("send", expires_in=60)

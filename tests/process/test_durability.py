@@ -3,12 +3,15 @@ import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from chaos.clock import until
 from tests.helpers import WireWorker, cli, connected, listed, reaches
 from worker_sdk import Client, Retry, Worker
 from worker_sdk.wire import types_pb2 as types
 
 
+@pytest.mark.slow
 async def test_killing_the_authority_at_boundaries_loses_and_doubles_nothing(either):
     authority, client = await either.authority(), either.client()
     either.worker("w")

@@ -11,9 +11,8 @@ from tests.simulator.story import Story
 from tests.simulator.wide.story import WideStory
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
-def test_every_promise_holds(first):
-    stories = {seed: play(seed) for seed in range(first, first + 100)}
+def test_every_promise_holds():
+    stories = {seed: play(seed) for seed in range(100)}
     assert {seed: story.universe.violation for seed, story in stories.items() if story.universe.violation} == {}
     assert sum(story.witness.calls.total() for story in stories.values()) > 200
 

@@ -59,6 +59,7 @@ async def test_a_backup_while_serving_restores_across_kinds_held_and_with_rising
         assert later.token > lease.token
 
 
+@pytest.mark.slow
 async def test_a_damaged_backup_changes_nothing_and_a_used_store_needs_replace(stage, client, tmp_path):
     await client.enqueue("send", id="saved")
     file, bad = tmp_path / "saved.backup", tmp_path / "bad"

@@ -53,6 +53,7 @@ def test_past_the_size_limit_the_oldest_goes_first(kit, hire):
     assert 25_000 < kit.client.status().history_bytes <= 30_000
 
 
+@pytest.mark.slow
 def test_one_filing_may_take_several_commits_to_prune(kit, hire):
     hire(work, concurrency=900)
     for number in range(900):

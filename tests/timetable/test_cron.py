@@ -66,6 +66,7 @@ def compare(minutes, hours, zone, start, end):
 ZONES = sorted(zones._names().values())
 
 
+@pytest.mark.slow
 def test_every_kind_of_transition_in_every_zone():
     seen = 0
     for zone in ZONES:
