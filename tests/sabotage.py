@@ -31,7 +31,7 @@ SABOTAGES = {
         "    if run is None or run.lease is None or (even_revoked and run.token != lease.token):",
     ),
     "no-head-compare": Sabotage(
-        "P3 P4 P5 P6 P7",
+        "P3 P4 P5 P6 P7 invariant",
         "authority/node/committer.py",
         "self.store.commit(self.namespace, self._revision,",
         "self.store.commit(self.namespace, (await self.store.head(self.namespace)).revision,",
@@ -219,7 +219,7 @@ def is_caught(name, sabotage):
         lines = subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr.splitlines()
     verdict = next((line for line in lines if line.startswith("seed ")), "no promise was broken")
     caught = any(f": {promise}: " in verdict for promise in sabotage.promises.split())
-    print(f"{'caught' if caught else 'MISSED'}  {name:<34}{verdict}", flush=True)
+    print(f"{'caught' if caught else 'MISSED'}  {name:<36}{verdict}", flush=True)
     return caught
 
 
