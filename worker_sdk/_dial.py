@@ -98,6 +98,8 @@ async def _connect(
     with contextlib.ExitStack() as on_failure:
         connected = on_failure.enter_context(_fork.new_socket(endpoint.family))
         connected.setblocking(False)
+        # Otherwise the second frame of a call waits 40 ms for the server's delayed acknowledgement of the first.
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         await loop.sock_connect(connected, endpoint.socket_address)
         on_failure.pop_all()  # The transport owns the socket from here on.
         hostname = address.host.rstrip(".") if tls else None

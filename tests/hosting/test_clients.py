@@ -20,6 +20,12 @@ async def scheduled(client):
     return sorted(schedule.id for schedule in await listed(client.get_schedules()))
 
 
+async def test_small_frames_are_sent_without_delay(client):
+    await client.status()
+    connected = [one for one in _fork._sockets if one.fileno() >= 0]
+    assert {one.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY) for one in connected} == {1}
+
+
 async def test_both_clients_work_on_both_sides_of_forks_made_during_calls(stage, client):
     await run_program(
         stage,
