@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 
 from worker_sdk import InvalidRequest, NotPerformed, Worker
+from worker_sdk._attempt import Attempt
 from worker_sdk._handler import Handler
 
 
@@ -153,6 +154,34 @@ def test_a_patch_applies_only_to_runs_that_had_not_passed_it(kit, job, plain):
     assert job.advance(200).result is False
     assert kit.client.get_run("late").result is True
     assert job.paid == ["pay job", "check and pay late"]
+
+
+def test_a_timeout_does_not_run_out_while_a_replay_stores_a_patch(job, monkeypatch):
+    async def handler(run, is_patched):
+        try:
+            async with asyncio.timeout(0.3):
+                if is_patched:
+                    await run.patched("check")
+                await run.effect("card", job.pays("card"))
+        except TimeoutError:
+            await run.effect("invoice", job.pays("invoice"))
+        await run.sleep("after", 100)
+
+    async def new(run):
+        await handler(run, is_patched=True)
+
+    async def old(run):
+        await handler(run, is_patched=False)
+
+    async def slowly(attempt, request, ask=Attempt.ask):
+        await asyncio.sleep(0.6)
+        return await ask(attempt, request)
+
+    assert job.start(old).state == "WAITING"
+    job.deploy(new)
+    monkeypatch.setattr(Attempt, "ask", slowly)
+    assert job.advance(100).state == "SUCCEEDED"
+    assert job.paid == ["card"]
 
 
 @pytest.mark.parametrize(("strict", "state"), [(False, "SUCCEEDED"), (True, "IN_DOUBT")])

@@ -172,8 +172,8 @@ class Conductor:
             self._take(calls)
         elif not self.turns.at(Stage.WORKING):
             self._decide_while_idle(self._branches.survey(self.callers.by_task))
-        elif self._history.doubts and self.turns.is_holding_back:
-            self._stalls.pause_for_doubts(self._branches.survey(self.callers.by_task))
+        elif self.turns.is_replaying or (self._history.doubts and self.turns.is_holding_back):
+            self._stalls.pause_while_held_back(self._branches.survey(self.callers.by_task))
 
     def _decide_while_idle(self, survey: Survey) -> None:
         if self._attempt.draining and survey.activity in (Activity.TIMED, Activity.LOCKED):
@@ -229,7 +229,7 @@ class Conductor:
             self.recorder.began(call)
             self.callers[call].began_s = now_s
             self.callers[call].let_through()
-        if self._history.doubts:
+        if self._history.doubts or self.turns.is_replaying:
             self.stir()  # The calls that are held back meanwhile may have timeouts to pause.
 
     def holds(self, effect: Call) -> bool:

@@ -77,10 +77,12 @@ class Stalls:
         outcome = self._wait_for(closed[0] if closed else None, survey, guards)
         return outcome or turns.next_when_stuck() or Outlook.DEAD_END
 
-    def pause_for_doubts(self, survey: Survey) -> None:
-        """While a doubt is being settled, the other calls are held back. A timeout around those must not run out."""
+    def pause_while_held_back(self, survey: Survey) -> None:
+        """Settling a doubt, or storing a patch's answer, holds the other calls back. The first pass spent no such time,
+        so a timeout around those calls must not run out.
+        """
         for guard in map(self._guard, survey.timers):
-            stages = {call.stage for call in guard.calls}
+            stages = {Stage.QUEUED if call.is_patch else call.stage for call in guard.calls}
             if stages & {Stage.QUEUED, Stage.ANSWERED} and Stage.WORKING not in stages:
                 self._stopwatches.pause(guard.timer)
 
