@@ -45,6 +45,9 @@ async def _work(worker: Worker, line: socket.socket) -> None:
             writer.write(json.dumps(pulse).encode() + b"\n")
 
     async def keep_pulsing() -> None:
+        while not worker.healthy:  # The supervisor must hear at once that it serves.
+            send_pulse()
+            await asyncio.sleep(PULSE_S / 10)
         while True:
             send_pulse()
             await asyncio.sleep(PULSE_S)

@@ -35,11 +35,16 @@ class Child:
         self._listening = asyncio.create_task(self._listen(reader))
 
     @classmethod
-    async def start(cls, command: Sequence[str], environment: dict[str, str]) -> "Child":
+    async def start(cls, command: Sequence[str], environment: dict[str, str], has_own_group: bool) -> "Child":
+        """In a process group of its own, a terminal's Ctrl-C does not reach the commands that its effects run."""
         ours, theirs = socket.socketpair()
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                *command, f"--supervisor-fd={theirs.fileno()}", pass_fds=[theirs.fileno()], env=environment
+                *command,
+                f"--supervisor-fd={theirs.fileno()}",
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                process_group=0 if has_own_group else None,
             )
         return cls(process, *await asyncio.open_connection(sock=ours))
 
@@ -79,6 +84,9 @@ class Child:
             log.warning("worker process %d did not exit, and is killed", self.process.pid)
             self._signal(signal.SIGKILL)
             await self.process.wait()
+        if self.process.returncode:  # What it had started would go on with work whose lease is lost.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
         self._listening.cancel()
         self._writer.close()
 
@@ -138,7 +146,8 @@ class Supervisor:
         loop = asyncio.get_running_loop()
         pause_s = 0.0
         while not dismissed.is_set():
-            child = await Child.start(self._command, self._environment)
+            # A debugger can read the terminal only from the foreground group.
+            child = await Child.start(self._command, self._environment, has_own_group=not self._reload)
             started_at = loop.time()
             log.info("started worker process %d", child.process.pid)
             self._children.add(child)
