@@ -12,6 +12,7 @@ from typing import Any
 from worker_sdk import _clock
 from worker_sdk._attempt import Attempt, Stop
 from worker_sdk._clock import Mono
+from worker_sdk._exits import Contained
 from worker_sdk._handler import Handler
 from worker_sdk._jobs import Jobs
 from worker_sdk._link import Link
@@ -166,7 +167,7 @@ class Executor:
     # One attempt.
 
     def _start(self, attempt: Attempt) -> None:
-        task = asyncio.create_task(self._execute(attempt))
+        task = asyncio.create_task(Contained(self._execute(attempt)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 

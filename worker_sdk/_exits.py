@@ -1,4 +1,7 @@
-"""Keeps `sys.exit` in a handler's task from ending the worker. asyncio lets SystemExit out of its event loop."""
+"""Keeps `sys.exit` in a handler's task from ending the worker, and `os.fork` from making a second one.
+
+asyncio lets SystemExit out of its event loop, and a forked child that yields to the loop would run every other task.
+"""
 
 import asyncio
 from collections.abc import Coroutine, Generator
@@ -15,32 +18,38 @@ class TaskExited(RuntimeError):
 
 
 class Contained(Coroutine[Any, Any, Any]):
-    """The coroutine of a task that a handler has created.
+    """The coroutine of a task that runs a handler, or that a handler has created.
 
     An `async def` wrapper would hide the coroutine's name and frame from whatever inspects the task.
     """
 
     __slots__ = ("_coroutine", "_generation", "run")
 
-    def __init__(self, coroutine: Coroutine[Any, Any, Any], run: "Facts") -> None:
-        self.run: Facts | None = run
+    def __init__(self, coroutine: Coroutine[Any, Any, Any], run: "Facts | None" = None) -> None:
+        self.run = run
         self._coroutine = coroutine
         self._generation = _fork.generation
 
     def send(self, value: Any) -> Any:
         try:
-            return self._coroutine.send(value)
+            awaited = self._coroutine.send(value)
         except BaseException as error:
             self._end(error)
             raise
+        if self._generation != _fork.generation:
+            _fork.exit_for_awaiting()
+        return awaited
 
     def throw(self, *thrown: Any) -> Any:
         try:
-            return self._coroutine.throw(*thrown)
+            awaited = self._coroutine.throw(*thrown)
         except BaseException as error:
             del thrown  # The error's traceback holds this frame.
             self._end(error)
             raise
+        if self._generation != _fork.generation:
+            _fork.exit_for_awaiting()
+        return awaited
 
     def _end(self, error: BaseException) -> None:
         self.run = None

@@ -65,6 +65,12 @@ def exit_if_forked(since: int, error: BaseException | None = None) -> None:
         os._exit(1)
 
 
+def exit_for_awaiting() -> None:
+    """End a child that has yielded to its copy of the worker's event loop."""
+    advice = "a child of os.fork cannot await on the worker's event loop. Use a process pool"
+    exit_if_forked(generation - 1, RuntimeError(advice))
+
+
 def _before_fork() -> None:
     """A signal that reached the child before it had reset its handlers would be passed on to the parent's loop."""
     if _worker_loops:
@@ -85,9 +91,11 @@ def _after_fork_in_child() -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
     while _worker_loops:
-        # If a coroutine forked and then yields to the loop, the child would become a second copy of the worker.
-        with contextlib.suppress(RuntimeError):
-            _worker_loops.pop().call_soon(exit_if_forked, generation - 1)
+        # A handler's tasks are watched by `Contained`. This is for any other code on the loop that has forked.
+        with contextlib.suppress(RuntimeError, AttributeError):
+            loop = _worker_loops.pop()
+            loop.call_soon(exit_for_awaiting)
+            loop._ready.rotate()  # type: ignore[attr-defined]  # It must come before the callbacks that are due.
     _unblock_signals()
 
 

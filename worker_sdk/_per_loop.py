@@ -9,6 +9,8 @@ from worker_sdk import _fork
 
 T = TypeVar("T")
 
+_IDLE_LOOPS_KEPT = 8
+
 _inherited: list[object] = []
 """A parent process's values. They are never freed: closing a copy of a loop would also break the original."""
 
@@ -25,9 +27,10 @@ class PerLoop(Generic[T]):
         loop = asyncio.get_running_loop()
         values = self._own_values()
         if (value := values.get(loop)) is None:
-            for other in list(values):
-                if other.is_closed():
-                    values.pop(other, None)
+            # A value keeps its loop alive, so a loop that was dropped without being closed looks only idle.
+            idle = [other for other in list(values) if not other.is_running()]
+            for other in idle[:-_IDLE_LOOPS_KEPT] + [other for other in idle if other.is_closed()]:
+                values.pop(other, None)
             value = values[loop] = self._make()
         return value
 

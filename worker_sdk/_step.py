@@ -38,13 +38,26 @@ async def try_step(
 
 
 async def _within(timeout_us: int, name: str, call: Awaitable[Any]) -> Any:
+    loop = asyncio.get_running_loop()
+    limit_s = timeout_us / 1e6
+    deadline = loop.time() + limit_s
+
+    def expire() -> None:
+        """If this is late, the loop was blocked. The step gets that time back, since it may have ended meanwhile."""
+        now = loop.time()
+        timeout.reschedule(now + min(max(now - deadline, 0), limit_s))
+
     try:
-        async with asyncio.timeout(timeout_us / 1e6) as timeout:
-            return await call
+        async with asyncio.timeout(None) as timeout:
+            timer = loop.call_at(deadline, expire)
+            try:
+                return await call
+            finally:
+                timer.cancel()
     except TimeoutError:
         if not timeout.expired():
             raise
-        raise TimeoutError(f"the step {name!r} took longer than {timeout_us / 1e6:g} s") from None
+        raise TimeoutError(f"the step {name!r} took longer than {limit_s:g} s") from None
 
 
 async def _pause(attempt: Attempt, seconds: float) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
@@ -123,6 +124,9 @@ class BlockedThread:
         return True
 
     def wait_for(self, loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
+        if sys.is_finalizing():  # The loop's thread has been stopped.
+            coroutine.close()
+            raise RuntimeError("a blocking Clockfence call was made while Python was exiting. Make it from `atexit`")
         if asyncio._get_running_loop() is loop or loop.is_closed():
             coroutine.close()
             raise RuntimeError("a blocking Clockfence call was made on its own event loop, or after that closed")

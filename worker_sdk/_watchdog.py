@@ -14,6 +14,7 @@ from worker_sdk._threads import THREAD_NAME
 log = logging.getLogger("clockfence.worker")
 
 _STALL_AT = 0.5  # The share of the lease's TTL. From 0.6 on, a stall can cost a lease.
+_LONGEST_STALL_S = 3.0  # With a long TTL, timeouts and named leases suffer first.
 _LOOKS_PER_STALL = 5
 _THREADS_SHOWN = 5
 
@@ -23,7 +24,7 @@ class Watchdog:
 
     def __init__(self, executor: Executor, ttl_s: float) -> None:
         self._executor = executor
-        self._stall_s = ttl_s * _STALL_AT
+        self._stall_s = min(ttl_s * _STALL_AT, _LONGEST_STALL_S)
         self._interval_s = self._stall_s / _LOOKS_PER_STALL
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()

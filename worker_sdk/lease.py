@@ -40,7 +40,7 @@ class Lease:
         self._renewer: asyncio.Task[None] | None = None
         self._cancelled_block = False
         self._cancelling = 0
-        self._owner: object = None  # The task or thread that entered its block.
+        self._owner: frames.Task | None = None  # The task that entered its block. None for a blocking one.
         self._generation = _fork.generation
 
     @property
@@ -67,7 +67,7 @@ class Lease:
         return self
 
     @contextlib.contextmanager
-    def entered_by(self, owner: object) -> Iterator[None]:
+    def entered_by(self, owner: frames.Task | None) -> Iterator[None]:
         """Around `acquire`. Raises if the lease could only come free after `owner` had got it."""
         outer = [lease for lease in _entered.get() if lease.held]
         for lease in outer:
@@ -153,9 +153,13 @@ class Lease:
         on_loss()
 
 
-def _waits_for(holder: object, asker: object) -> bool:
-    """Are they one task or thread, or is the first a task that awaits the second?"""
-    if holder == asker:
+def _waits_for(holder: frames.Task | None, asker: frames.Task | None) -> bool:
+    """Does the holder's block wait for the asker, which was started inside it?
+
+    Only between two tasks of one loop can that be seen. A thread inherits the block's context through calls that do
+    wait for it, such as a step or `asyncio.to_thread`.
+    """
+    if holder is None or asker is None or holder is asker or holder.get_loop() is not asker.get_loop():
         return True
-    awaited = frames.awaited_tasks(holder) if isinstance(holder, asyncio.Task) else []
+    awaited = frames.awaited_tasks(holder)
     return isinstance(awaited, list) and any(_waits_for(task, asker) for task in awaited)

@@ -2,12 +2,13 @@
 
 import asyncio
 import functools
-import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Concatenate, ParamSpec, Self, TypeVar
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from worker_sdk import _fork, _green
 from worker_sdk._connection import Connection
+from worker_sdk._per_loop import spawn
 from worker_sdk._threads import block_on, blocking
 from worker_sdk._tls import TlsOption
 from worker_sdk.client import Client
@@ -89,7 +90,18 @@ class SyncClient:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    close = blocking(Client.close)
+    def close(self) -> None:
+        self._clean_up(self._inner.close)
+
+    def _clean_up(self, release: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """The garbage collector may call this on the client's own thread, or after that has stopped at exit."""
+        if sys.is_finalizing():
+            return
+        if asyncio._get_running_loop() is self._loop:
+            spawn(release())
+        else:
+            block_on(self._loop, release())
+
     schedule = blocking(Client.schedule)
     schedule_every = blocking(Client.schedule_every)
     enqueue = blocking(Client.enqueue)
@@ -142,9 +154,9 @@ class SyncLease:
         return self._lease.held
 
     def __enter__(self) -> Self:
-        with self._lease.entered_by(threading.get_ident()):
+        with self._lease.entered_by(None):
             block_on(self._client._loop, self._lease.acquire())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        block_on(self._client._loop, self._lease.release(check=error is None))
+        self._client._clean_up(functools.partial(self._lease.release, check=error is None))

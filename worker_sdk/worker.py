@@ -9,7 +9,7 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
-from worker_sdk import _collector, _fork, _green, _handler
+from worker_sdk import _collector, _fork, _green, _handler, _thread_pool
 from worker_sdk._calls import build
 from worker_sdk._connection import Connection
 from worker_sdk._executor import Executor
@@ -159,6 +159,7 @@ class Worker:
         return self
 
     async def _serve(self, executor: Executor) -> None:
+        _thread_pool.install()
         with _collector.room_for(self.concurrency), _fork.hosting_a_worker(), self._watching(executor):
             await executor.run()
 

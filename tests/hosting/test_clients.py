@@ -242,3 +242,73 @@ async def test_code_that_holds_a_lease_does_not_wait_for_itself(stage, client):
     assert await independent == "taken"
     with pytest.raises(InvalidRequest, match="already held"):
         await asyncio.to_thread(take_twice)
+
+
+async def test_clean_up_by_the_garbage_collector_is_silent_at_exit_and_on_the_clients_thread(stage, client):
+    await run_program(
+        stage,
+        """
+        import gc, threading
+        from worker_sdk import SyncClient
+
+        class Owner:
+            def __init__(self, name):
+                self.client, self.cycle = SyncClient(), self
+                self.holding = self.hold(name)
+                next(self.holding)
+
+            def hold(self, name):
+                with self.client.lease(name):
+                    yield
+
+            def __del__(self):
+                self.client.close()
+
+        gc.disable()
+        loop, collected = Owner("collected").client._loop, threading.Event()
+        loop.call_soon_threadsafe(lambda: (gc.collect(), collected.set()))
+        collected.wait()
+        left_to_the_end = Owner("left")
+        """,
+    )
+
+
+async def test_loops_that_are_never_closed_do_not_pile_up(stage, client):
+    printed = await run_program(
+        stage,
+        """
+        import asyncio, gc, os
+        from worker_sdk import Client
+
+        client = Client()
+        for _ in range(60):
+            asyncio.new_event_loop().run_until_complete(client.enqueue("job"))
+        gc.collect()
+        print(len(os.listdir("/proc/self/fd")))
+        """,
+    )
+    assert int(printed) < 60
+
+
+async def test_a_lease_is_not_awaited_by_its_holder_across_threads_and_loops(stage, client):
+    blocking = SyncClient(stage.address)
+
+    def ask_blocking():
+        with pytest.raises(InvalidRequest, match="already held"), blocking.lease("mine", wait=1):
+            pass
+
+    async def ask():
+        with pytest.raises(InvalidRequest, match="already held"):
+            async with client.lease("mine", wait=1):
+                pass
+
+    def hold_and_run_a_loop():
+        with blocking.lease("mine"):
+            asyncio.run(ask())
+
+    await asyncio.to_thread(hold_and_run_a_loop)
+    async with client.lease("mine"):
+        ask_blocking()
+        await asyncio.to_thread(ask_blocking)
+        await asyncio.to_thread(asyncio.run, ask())
+    blocking.close()

@@ -6,13 +6,14 @@ import logging
 import sqlite3
 import sys
 import threading
+import time
 import weakref
 
 import pytest
 
 from chaos.clock import until
 from tests.hosting.programs import run_program
-from worker_sdk import NotPerformed, Retry, Worker
+from worker_sdk import NotPerformed, Retry, Worker, current_run
 
 ONCE = Retry(max_attempts=1)
 
@@ -199,7 +200,7 @@ def test_what_a_failed_run_held_is_freed_without_the_collector(kit, where, style
         logging.disable(logging.NOTSET)
 
 
-@pytest.mark.parametrize("hangs_in", ["handler", "step"])
+@pytest.mark.parametrize("hangs_in", ["handler", "step", "to_thread"])
 async def test_hung_threads_are_reported_and_a_worker_full_of_them_gets_no_work(stage, client, caplog, hangs_in):
     worker, released = Worker(stage.address, concurrency=2), threading.Event()
 
@@ -212,10 +213,14 @@ async def test_hung_threads_are_reported_and_a_worker_full_of_them_gets_no_work(
     async def is_reported():
         return [(one.slots, one.hung_threads) for one in (await client.status()).workers] == [(0, 2)]
 
-    worker.handler("hangs")(in_a_step if hangs_in == "step" else lambda run: call_without_a_timeout())
+    async def in_to_thread(run):
+        await asyncio.to_thread(call_without_a_timeout)
+
+    handlers = {"step": in_a_step, "to_thread": in_to_thread, "handler": lambda run: call_without_a_timeout()}
+    worker.handler("hangs")(handlers[hangs_in])
     worker.handler("quick")(lambda run: "done")
     async with worker:
-        limit = {"timeout": 0.2} if hangs_in == "handler" else {}
+        limit = {} if hangs_in == "step" else {"timeout": 0.2}
         await client.enqueue("hangs", retry=Retry(max_attempts=100, max_delay=0.01), **limit)
         await until(is_reported, "both slots to be lost")
         assert (worker.healthy, worker.hung_threads) == (False, 2)
@@ -225,3 +230,38 @@ async def test_hung_threads_are_reported_and_a_worker_full_of_them_gets_no_work(
         released.set()
         assert (await client.wait("quick")).result == "done"
         await until(lambda: worker.healthy)
+
+
+async def test_to_thread_gives_a_handler_its_results_and_errors(stage, client):
+    worker = Worker(stage.address)
+
+    @worker.handler("job")
+    async def job(run):
+        calls = [asyncio.to_thread(int, text) for text in ["7"] * 40 + ["seven"]]
+        *numbers, error = await asyncio.gather(*calls, return_exceptions=True)
+        return sum(numbers), type(error).__name__, (await asyncio.to_thread(current_run)) is run
+
+    async with worker:
+        assert (await client.wait((await client.enqueue("job")).run_id)).result == [280, "ValueError", True]
+        assert await asyncio.to_thread(abs, -1) == 1
+
+
+def test_a_step_that_ended_in_time_does_not_time_out_behind_a_blocked_loop(kit):
+    async def handler(run):
+        loop, blocked, ended = asyncio.get_running_loop(), threading.Event(), threading.Event()
+
+        def block():
+            blocked.set()
+            ended.wait()
+            time.sleep(0.6)
+
+        def fetch():
+            loop.call_soon_threadsafe(block)
+            blocked.wait()
+            ended.set()
+            return "fetched"
+
+        return await run.step("fetch", fetch, timeout=0.5)
+
+    serve(kit, handler)
+    assert kit.client.wait(kit.client.enqueue("job", retry=ONCE).run_id).result == "fetched"

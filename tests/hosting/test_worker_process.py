@@ -72,7 +72,7 @@ FORKING = """
 async def test_a_handler_may_start_processes_in_every_way(stage, client):
     worker = start_worker(stage, FORKING)
     expected = {"pool": [1], "executor": [1], "terminated": -signal.SIGTERM, "exits": 7, "returns": 0, "command": 0}
-    expected |= {"exits_on_the_loop": 7, "yields_to_the_loop": 0}
+    expected |= {"exits_on_the_loop": 7, "yields_to_the_loop": 1}
     for way, result in expected.items():
         run = await client.wait((await client.enqueue("step", way)).run_id, timeout=60)
         assert (way, run.result, len(run.claims)) == (way, result, 1)
@@ -80,6 +80,41 @@ async def test_a_handler_may_start_processes_in_every_way(stage, client):
     assert await client.get_run("from the child") is not None
     assert worker.exit_code is None
     assert worker.output().count("connected to") == 1
+
+
+async def test_a_child_that_awaits_does_not_go_on_with_another_runs_effect(stage, client):
+    source = """
+        import asyncio, os
+        from worker_sdk import Worker
+
+        worker, together = Worker(), asyncio.Barrier(2)
+
+        @worker.handler("forks")
+        async def forks(run):
+            await together.wait()
+            if (pid := os.fork()) == 0:
+                await asyncio.sleep(0)
+            os.waitpid(pid, 0)
+
+        @worker.handler("pays")
+        async def pays(run):
+            async def pay(permit):
+                await together.wait()
+                for _ in range(4):  # So one payment is due in the turn of the loop in which the other run forks.
+                    with open("paid", "a") as paid:
+                        paid.write("x")
+                    await asyncio.sleep(0)
+
+            await run.effect("pay", pay)
+    """
+    worker = start_worker(stage, source)
+    for first, second in (("pays", "forks"), ("forks", "pays")):
+        waiting = await client.enqueue(first)
+        await reaches(client, waiting.run_id, "RUNNING")
+        for run_id in ((await client.enqueue(second)).run_id, waiting.run_id):
+            assert (await client.wait(run_id, timeout=60)).state == "SUCCEEDED"
+    assert (stage.folder / "paid").read_text() == "x" * 8
+    assert worker.output().count("cannot await") == 2
 
 
 async def test_a_child_that_outlives_its_worker_does_not_hide_the_death(stage, client):
@@ -229,6 +264,24 @@ async def test_a_signal_to_the_whole_group_drains_every_worker_once(stage, clien
     await until(lambda: supervisor.exit_code is not None)
     assert (supervisor.exit_code, all(map(is_gone, workers))) == (0, True)
     assert [(await client.get_run(id)).state for id in ("a", "b")] == ["SUCCEEDED"] * 2
+
+
+async def test_a_workers_commands_are_out_of_reach_of_ctrl_c_and_end_when_it_dies(stage, client):
+    source = """
+        import subprocess
+        from worker_sdk import Worker
+
+        worker = Worker()
+        worker.handler("job")(lambda run: subprocess.Popen(["sleep", "100"]).pid)
+    """
+    supervisor = start_worker(stage, source, "--processes", "1")
+    [worker] = await pids(client, 1)
+    command = (await client.wait((await client.enqueue("job")).run_id, timeout=60)).result
+    assert os.getpgid(command) != os.getpgid(supervisor.pid)
+    os.kill(worker, signal.SIGKILL)
+    await until(lambda: is_gone(command), "the command to be killed")
+    supervisor.terminate()
+    await until(lambda: supervisor.exit_code == 0)
 
 
 async def test_a_run_that_kills_its_worker_fails_and_the_supervisor_goes_on(stage, client):
