@@ -17,6 +17,10 @@ log = logging.getLogger("clockfence.worker")
 _FRAME_BYTES = 1_500_000
 _SILENCE_S = 5.0  # A leader that has not answered a heartbeat in this long is stuck.
 _LONGEST_BEAT_S = 3.0
+_SLICE = 128  # Of a frame's deliveries or replies.
+_TURNS_PER_SLICE = (
+    6  # Of the event loop: enough for a quick handler to reach its next request, and for that to be sent.
+)
 
 
 class Listener(Protocol):
@@ -158,15 +162,19 @@ class Link:
                 self._listener.reconnected()
             for renewal in frame.renewals:
                 self._take_renewal(renewal)
-            for delivery in frame.deliveries:
+            for count, delivery in enumerate(frame.deliveries, 1):
                 self._hello.highest_token = max(self._hello.highest_token, delivery.lease.token)
                 beat = self._beats.get(delivery.heartbeat)
                 self._listener.delivered(delivery, beat[0] if beat else None)
+                if count % _SLICE == 0:
+                    await _let_requests_out()
             for revocation in frame.revocations:
                 self._listener.revoked(revocation)
-            for reply in frame.replies:
+            for count, reply in enumerate(frame.replies, 1):
                 if (asked := self._asked.get(reply.id)) and not asked.future.done():
                     asked.future.set_result((reply, asked.sent_at))
+                if count % _SLICE == 0:
+                    await _let_requests_out()
             for lease in frame.wakes:
                 self._listener.woken(lease)
             was_trusted, self.clock_trusted = self.clock_trusted, frame.clock_trusted
@@ -178,3 +186,9 @@ class Link:
             self._answered = renewal.heartbeat
             self._beats = {sequence: kept for sequence, kept in self._beats.items() if sequence >= self._answered}
             self._listener.renewed(beat[1], renewal, beat[0])
+
+
+async def _let_requests_out() -> None:
+    """The authority can then work on one slice of a large frame while this worker works on the next."""
+    for _ in range(_TURNS_PER_SLICE):
+        await asyncio.sleep(0)
