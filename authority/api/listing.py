@@ -45,7 +45,7 @@ async def list_schedules(leader: Leader, request: api.ListSchedulesRequest) -> a
             yield (int(next_at or 0), schedule.id), views.schedule_message(schedule, next_at)
 
     if token.phase is Phase.UNFINISHED:
-        after = (token.number, token.rest)
+        after = _resume_after(leader, token)
         in_memory = commands.ListSchedulesInMemory(wanted, after)
         found = _merge(
             await _unfinished(leader, wanted, after, in_memory, wanted.evicted_schedule_terms(), evicted), wanted
@@ -76,7 +76,7 @@ async def list_runs(leader: Leader, request: api.ListRunsRequest) -> api.RunPage
             yield (int(run.scheduled_at), run.id), views.run_message(run, leader.clock.now())
 
     if token.phase is Phase.UNFINISHED:
-        after = (token.number, token.rest)
+        after = _resume_after(leader, token)
         in_memory = commands.ListRunsInMemory(wanted, after)
         found = _merge(await _unfinished(leader, wanted, after, in_memory, wanted.evicted_run_terms(), evicted), wanted)
         if found.then is None and (state is None or state.finished):
@@ -94,6 +94,14 @@ async def all_runs(leader: Leader, request: api.ListRunsRequest) -> AsyncIterato
         if not page.next_page:
             return
         request.page = page.next_page
+
+
+def _resume_after(leader: Leader, token: Token) -> Position:
+    """An enqueue on an uncertain clock is listed by a guess. If its true date is earlier, so are its followers'."""
+    last = leader.state.runs.get(token.rest)
+    if last is not None and last.arrival is not None:
+        return min(token.number, int(last.scheduled_at)), token.rest
+    return token.number, token.rest
 
 
 async def _unfinished(

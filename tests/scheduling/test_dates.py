@@ -1,6 +1,7 @@
 """A run keeps its true date, a replace owes nothing from the past, and listings go by the time that they name."""
 
 from datetime import UTC, datetime
+from unittest import mock
 
 import pytest
 
@@ -126,3 +127,21 @@ def test_a_shared_run_is_listed_under_each_of_its_schedules(kit, hire):
 
     assert len(list(kit.client.get_runs(schedule_id="blue"))) == 3
     assert len(list(kit.client.get_runs(schedule_id="green"))) == 3
+
+
+@pytest.mark.parametrize("method", ["get_runs", "get_schedules"])
+def test_a_listing_misses_no_enqueue_that_is_dated_between_two_pages(kit, method, monkeypatch):
+    monkeypatch.setattr("authority.api.listing.PAGE_ITEMS", 100)  # As many as a blocking client takes at once.
+    ids = [f"{number:03}" for number in range(105)]
+    kit.world.time.wall_offset_us = 100_000  # The guesses of a leader that has no samples yet are this much too late.
+    with mock.patch("authority.testing.world.ROUNDS_TO_TRUST", 0):
+        kit.restart()
+    for id in ids:
+        kit.client.enqueue("job", id=id)
+    listing = getattr(kit.client, method)()
+    first = next(listing)
+
+    for _ in range(3):
+        kit.advance(1)
+
+    assert [item.id for item in (first, *listing)] == ids
