@@ -70,7 +70,7 @@ def pki(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["sqlite", "etcd"])
+@pytest.fixture(params=["sqlite", pytest.param("etcd", marks=pytest.mark.slow)])
 def store_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:{tmp_path / 'store.db'}"

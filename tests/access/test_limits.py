@@ -56,6 +56,7 @@ def test_one_connection_cannot_take_every_call_or_byte(monkeypatch):
         assert again.hold(admission.BYTES_PER_CONNECTION)
 
 
+@pytest.mark.slow
 async def test_a_client_that_never_reads_or_never_finishes_asking_holds_little(stage, client):
     [authority] = stage.authorities
     await client.enqueue("job", os.urandom(1_000_000).hex(), id="large")

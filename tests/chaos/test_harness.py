@@ -58,6 +58,7 @@ def test_a_users_handlers_run_in_a_users_scenario(tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 async def test_an_interruption_leaves_no_process_and_no_file(tmp_path, stop):
     def children():
         return Path(f"/proc/{harness.pid}/task/{harness.pid}/children").read_text().split()

@@ -110,6 +110,7 @@ async def test_status_for_people_and_for_scripts(stage, client):
     assert (status["clock"]["state"], status["backlog"], status["workers"][0]["actions"]) == ("TRUSTED", 1, ["send"])
 
 
+@pytest.mark.slow
 def test_the_demo(store_url):
     done = cli("demo", "--store", store_url)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "The provider counted 3 calls, and expected 3.")

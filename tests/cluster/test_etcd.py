@@ -133,6 +133,7 @@ async def test_it_recovers_from_nospace_by_itself(stage, own_etcd):
     assert (await client.wait("job")).state == "SUCCEEDED"
 
 
+@pytest.mark.slow
 async def test_at_the_quota_history_is_pruned_without_a_put(stage, own_etcd):
     url = own_etcd().url("clockfence?compact=never")
     authority, client, store = await stage.authority("--store", url, own_clock=True), stage.client(), open_store(url)

@@ -38,6 +38,7 @@ async def pair(stage, etcd, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze", "terminate"])
+@pytest.mark.slow
 async def test_a_running_handler_keeps_its_lease_through_a_failover(stage, pair, fault):
     client, worker, go_on = stage.client(), Worker(stage.address), asyncio.Event()
 
@@ -72,6 +73,7 @@ async def test_a_thawed_leader_permits_and_commits_nothing(stage, pair):
         assert await client.get_steps("job") == []
 
 
+@pytest.mark.slow
 async def test_an_uncertain_leader_yields_but_two_uncertain_nodes_do_not_flap(stage, pair):
     first, second = pair
     async with Client(second.address) as client:

@@ -30,6 +30,7 @@ WORKERS = "tests.effects.workers:worker"
         ("after the call", True, "SUCCEEDED", 1),
     ],
 )
+@pytest.mark.slow
 async def test_a_kill_at_any_stage_never_repeats_blindly(stage, client, stage_name, reconcile, state, calls):
     for name in "ab":
         stage.worker(name, WORKERS, lease_ttl_s=1.5)
@@ -133,6 +134,7 @@ async def test_a_late_report_cannot_settle_a_newer_intent(stage, client):
         assert [step.state for step in await client.get_steps("job")] == ["OPEN"]
 
 
+@pytest.mark.slow
 async def test_resolving_by_filter_has_a_dry_run(stage, client):
     worker = Worker(stage.address)
 

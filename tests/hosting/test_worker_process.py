@@ -236,6 +236,7 @@ def is_gone(pid):
         return True
 
 
+@pytest.mark.slow
 async def test_a_supervisor_replaces_the_dead_the_frozen_and_the_hung(stage, client):
     supervisor = start_worker(stage, SUPERVISED.format(slots=1), "--processes", "2")
     killed, frozen = await pids(client, 2)

@@ -91,6 +91,7 @@ def test_a_run_held_by_a_deploy_fires_and_says_what_changed(kit, after):
     assert "asks for the new effect 'refund' without having replayed 'pay'" in after.summary
 
 
+@pytest.mark.slow
 def test_failures_fire_by_their_share_and_resolve_when_they_age(kit, after, hire):
     async def body(run):
         if run.payload:

@@ -90,6 +90,7 @@ async def test_a_frozen_worker_is_refused_after_a_step_and_a_replacement(either)
     assert (run.state, run.attempt) == ("SUCCEEDED", 2)
 
 
+@pytest.mark.slow
 async def test_a_step_of_a_workers_clock_changes_nothing(either):
     await either.authority()
     client, worker = either.client(), either.worker("w", lease_ttl_s=3, own_clock=True)
@@ -109,6 +110,7 @@ async def test_a_step_of_a_workers_clock_changes_nothing(either):
     assert not either.provider.calls(late.run_id)
 
 
+@pytest.mark.slow
 async def test_a_leap_of_every_source_stays_latched_across_a_restart(either):
     authority, client = await either.authority(own_clock=True), either.client()
     await client.schedule(HOUR_S, "send", id="later", expires_in=60)

@@ -45,6 +45,7 @@ async def tools():
     await runner.cleanup()
 
 
+@pytest.mark.slow
 async def test_the_agent_pays_once_through_a_kill_a_lost_answer_and_a_deploy(stage, client, tools, tmp_path):
     def deploy(name, source):
         (tmp_path / f"{name}.py").write_text(source)
@@ -106,6 +107,7 @@ async def test_a_stalled_authority_does_not_turn_a_timeout_into_two_payments(sta
     assert payments == paid
 
 
+@pytest.mark.slow
 async def test_the_commands_that_explain_prints_move_a_run_on(stage, client):
     worker, quotes = Worker(stage.address), []
 

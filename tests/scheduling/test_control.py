@@ -168,6 +168,7 @@ def test_backoff_is_jittered_under_a_doubling_ceiling(kit, hire):
     assert max(gaps) > 2
 
 
+@pytest.mark.slow
 def test_queries_filter_and_page(kit, hire):
     for n in range(1200):
         kit.client.schedule(n + 1, "job" if n % 2 else "other", id=f"s{n}", labels={"third": str(n % 3)})

@@ -185,6 +185,7 @@ def test_jitter_is_within_its_limit_and_survives_a_restart(kit, hire):
     assert all(timedelta(0) <= run.started_at - run.scheduled_at < timedelta(seconds=30) for run in seen)
 
 
+@pytest.mark.slow
 def test_a_crowd_on_one_minute_starts_in_short_batches_and_none_is_left(kit):
     worker, tokens = Worker(concurrency=1000), Counter()
 

@@ -160,6 +160,7 @@ async def test_values_of_2_mib_go_there_and_back(either):
     assert [run.result for run in await asyncio.gather(*(client.get_run(run.id) for _ in range(3)))] == [big] * 3
 
 
+@pytest.mark.slow
 async def test_thousands_of_concurrent_calls_keep_their_order(either):
     await either.authority()
     # A worker this large prefetches nothing, so no run is given back and overtaken.

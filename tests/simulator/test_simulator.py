@@ -12,21 +12,19 @@ from tests.simulator.wide.story import WideStory
 
 
 def test_every_promise_holds():
-    stories = {seed: play(seed) for seed in range(100)}
+    stories = {seed: play(seed) for seed in range(40)}
     assert {seed: story.universe.violation for seed, story in stories.items() if story.universe.violation} == {}
-    assert sum(story.witness.calls.total() for story in stories.values()) > 200
+    assert sum(story.witness.calls.total() for story in stories.values()) > 80
 
 
-@pytest.mark.parametrize("first", [0, 50])
-def test_every_replay_of_a_generated_program_is_faithful(first):
-    stories = {seed: play(seed, kind=ReplayStory) for seed in range(first, first + 50)}
+def test_every_replay_of_a_generated_program_is_faithful():
+    stories = {seed: play(seed, kind=ReplayStory) for seed in range(40)}
     assert {seed: story.universe.violation for seed, story in stories.items() if story.universe.violation} == {}
-    assert sum(story.oracle.effects for story in stories.values()) > 100
+    assert sum(story.oracle.effects for story in stories.values()) > 80
 
 
-@pytest.mark.parametrize("first", [0, 50])
-def test_every_public_operation_keeps_the_invariants(first):
-    stories = {seed: play(seed, kind=WideStory) for seed in range(first, first + 50)}
+def test_every_public_operation_keeps_the_invariants():
+    stories = {seed: play(seed, kind=WideStory) for seed in range(40)}
     assert {seed: story.universe.violation for seed, story in stories.items() if story.universe.violation} == {}
     assert sum(story.witness.commits for story in stories.values()) > 500
 

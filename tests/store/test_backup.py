@@ -21,6 +21,7 @@ def command(*args):
     return asyncio.to_thread(cli, *args)
 
 
+@pytest.mark.slow
 async def test_a_backup_while_serving_restores_across_kinds_held_and_with_rising_tokens(either, etcd, tmp_path):
     first, client, file = await either.authority(), either.client(), tmp_path / "saved"
     large = os.urandom(1_000_000).hex()

@@ -77,7 +77,7 @@ def history(seed, resident):
     return told, evicted
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))])
 def test_eviction_changes_nothing_that_can_be_seen(seed):
     (plain, never), (told, evicted) = history(seed, 5000), history(seed, 0)
     for number, (expected, found) in enumerate(zip(plain, told, strict=True)):
