@@ -75,6 +75,7 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
         (["status", "--address", "a:b"], 2, "bad address"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_gets_one_line_that_names_it(tmp_path, args, code, words):
     done = cli(*args, cwd=tmp_path)
     assert (done.returncode, len(done.stderr.splitlines())) == (code, 1)

@@ -15,8 +15,9 @@ from tests.helpers import WireWorker, connected, reaches, status_where
 from worker_sdk import Client, ClockState, LimitExceeded, Worker
 from worker_sdk.wire import worker_pb2 as work
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 async def test_under_load_leaders_and_etcd_members_are_lost_and_every_promise_holds():
     async def script(world):
         with world.dead(await world.leader()):
@@ -38,7 +39,6 @@ async def pair(stage, etcd, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze", "terminate"])
-@pytest.mark.slow
 async def test_a_running_handler_keeps_its_lease_through_a_failover(stage, pair, fault):
     client, worker, go_on = stage.client(), Worker(stage.address), asyncio.Event()
 
@@ -73,7 +73,6 @@ async def test_a_thawed_leader_permits_and_commits_nothing(stage, pair):
         assert await client.get_steps("job") == []
 
 
-@pytest.mark.slow
 async def test_an_uncertain_leader_yields_but_two_uncertain_nodes_do_not_flap(stage, pair):
     first, second = pair
     async with Client(second.address) as client:
@@ -110,7 +109,6 @@ async def test_a_commit_that_lands_and_times_out_is_found_by_its_head(stage, etc
         assert (await client.status()).authority_version == 1
 
 
-@pytest.mark.slow
 async def test_a_standby_that_cannot_reach_the_store_dispatches_nothing_and_tries_again(stage, etcd):
     async with Proxy(etcd.addresses[0]) as link:
         leader = await stage.authority("--store", etcd.url("cut"))

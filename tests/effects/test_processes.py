@@ -16,6 +16,8 @@ from tests.helpers import WireWorker, cli, connected, http_get, reaches
 from worker_sdk import Retry, Worker
 from worker_sdk.wire import types_pb2 as types
 
+pytestmark = pytest.mark.slow
+
 WORKERS = "tests.effects.workers:worker"
 
 
@@ -30,7 +32,6 @@ WORKERS = "tests.effects.workers:worker"
         ("after the call", True, "SUCCEEDED", 1),
     ],
 )
-@pytest.mark.slow
 async def test_a_kill_at_any_stage_never_repeats_blindly(stage, client, stage_name, reconcile, state, calls):
     for name in "ab":
         stage.worker(name, WORKERS, lease_ttl_s=1.5)
@@ -64,7 +65,6 @@ async def test_a_task_that_fails_after_step_one_resumes_without_repeating_it(eit
     assert (run.result, run.attempt, done) == ("abc", 2, [1, 2, 3])
 
 
-@pytest.mark.slow
 async def test_five_rolling_deploys_in_a_twenty_step_loop(stage, client):
     old = stage.worker("v0", WORKERS)
     await client.enqueue("agent", id="job", retry=Retry(max_attempts=1))
@@ -134,7 +134,6 @@ async def test_a_late_report_cannot_settle_a_newer_intent(stage, client):
         assert [step.state for step in await client.get_steps("job")] == ["OPEN"]
 
 
-@pytest.mark.slow
 async def test_resolving_by_filter_has_a_dry_run(stage, client):
     worker = Worker(stage.address)
 

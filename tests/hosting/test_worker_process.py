@@ -10,6 +10,8 @@ from tests.helpers import cli, connected, reaches
 from tests.hosting.programs import run_program, start_worker
 from worker_sdk import Retry
 
+pytestmark = pytest.mark.slow
+
 FORKING = """
     import asyncio, multiprocessing, os, signal, subprocess, sys, time
     from concurrent.futures import ProcessPoolExecutor
@@ -236,7 +238,6 @@ def is_gone(pid):
         return True
 
 
-@pytest.mark.slow
 async def test_a_supervisor_replaces_the_dead_the_frozen_and_the_hung(stage, client):
     supervisor = start_worker(stage, SUPERVISED.format(slots=1), "--processes", "2")
     killed, frozen = await pids(client, 2)

@@ -13,6 +13,8 @@ from worker_sdk import NotPerformed, Worker
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = (Path(__file__).parents[2] / "examples/agent_loop.py").read_text()
 
 
@@ -45,7 +47,6 @@ async def tools():
     await runner.cleanup()
 
 
-@pytest.mark.slow
 async def test_the_agent_pays_once_through_a_kill_a_lost_answer_and_a_deploy(stage, client, tools, tmp_path):
     def deploy(name, source):
         (tmp_path / f"{name}.py").write_text(source)
@@ -107,7 +108,6 @@ async def test_a_stalled_authority_does_not_turn_a_timeout_into_two_payments(sta
     assert payments == paid
 
 
-@pytest.mark.slow
 async def test_the_commands_that_explain_prints_move_a_run_on(stage, client):
     worker, quotes = Worker(stage.address), []
 

@@ -36,6 +36,7 @@ def test_a_run_that_stops_its_workers_fails_alone():
 
 
 @pytest.mark.parametrize(("kind", "flags"), [(Story, []), (ReplayStory, ["--programs"]), (WideStory, ["--wide"])])
+@pytest.mark.slow
 def test_a_seed_replays_word_for_word_in_another_process(kind, flags):
     for seed in (3, 14):
         play(seed, (lines := []).append, kind)
