@@ -7,8 +7,10 @@ import asyncio
 import contextlib
 import json
 import sqlite3
+import traceback
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 from authority.core.storage.codec import FORMAT
 from authority.node import backup
@@ -98,9 +100,18 @@ async def save(source):
     await store.close()
 
 
+def relative_traceback(error, format_exception=traceback.format_exception):
+    """Failures store their tracebacks, and a fixture must not name the folder in which it was made."""
+    return [line.replace(f"{FOLDER.parents[2]}/", "") for line in format_exception(error)]
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    with Kit() as kit, (FOLDER / f"{FORMAT}.json").open("x") as expected:
+    with (
+        mock.patch("traceback.format_exception", relative_traceback),
+        Kit() as kit,
+        (FOLDER / f"{FORMAT}.json").open("x") as expected,
+    ):
         fill(kit)
         json.dump({"now": kit.now.isoformat(), **contents(kit.client)}, expected, sort_keys=True)
         asyncio.run(save(kit.world.store))
