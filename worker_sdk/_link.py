@@ -17,10 +17,9 @@ log = logging.getLogger("clockfence.worker")
 _FRAME_BYTES = 1_500_000
 _SILENCE_S = 5.0  # A leader that has not answered a heartbeat in this long is stuck.
 _LONGEST_BEAT_S = 3.0
-_SLICE = 128  # Of a frame's deliveries or replies.
-_TURNS_PER_SLICE = (
-    6  # Of the event loop: enough for a quick handler to reach its next request, and for that to be sent.
-)
+_SLICE = 128  # A large frame's deliveries and replies are handled this many at a time.
+# This many turns of the event loop let a quick handler reach its next request, and let that be sent.
+_TURNS_PER_SLICE = 6
 
 
 class Listener(Protocol):

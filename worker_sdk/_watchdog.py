@@ -14,7 +14,7 @@ from worker_sdk._threads import THREAD_NAME
 log = logging.getLogger("clockfence.worker")
 
 _STALL_AT = 0.5  # The share of the lease's TTL. From 0.6 on, a stall can cost a lease.
-_LONGEST_STALL_S = 3.0  # With a long TTL, timeouts and named leases suffer first.
+_LONGEST_STALL_S = 3.0  # A stall this long is logged whatever the TTL, since it can break timeouts and named leases.
 _LOOKS_PER_STALL = 5
 _THREADS_SHOWN = 5
 

@@ -97,7 +97,11 @@ async def all_runs(leader: Leader, request: api.ListRunsRequest) -> AsyncIterato
 
 
 def _resume_after(leader: Leader, token: Token) -> Position:
-    """An enqueue on an uncertain clock is listed by a guess. If its true date is earlier, so are its followers'."""
+    """Where the next page starts.
+
+    Runs enqueued on an uncertain clock are listed by a guessed date. If the last run of the previous page has since
+    been given an earlier one, the runs after it have too, and the token's own position would skip them.
+    """
     last = leader.state.runs.get(token.rest)
     if last is not None and last.arrival is not None:
         return min(token.number, int(last.scheduled_at)), token.rest

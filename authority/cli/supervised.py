@@ -45,7 +45,8 @@ async def _work(worker: Worker, line: socket.socket) -> None:
             writer.write(json.dumps(pulse).encode() + b"\n")
 
     async def keep_pulsing() -> None:
-        while not worker.healthy:  # The supervisor must hear at once that it serves.
+        # Pulses are quicker at first, because the supervisor gives up on failed starts until one worker has served.
+        while not worker.healthy:
             send_pulse()
             await asyncio.sleep(PULSE_S / 10)
         while True:

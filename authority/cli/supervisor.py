@@ -84,7 +84,7 @@ class Child:
             log.warning("worker process %d did not exit, and is killed", self.process.pid)
             self._signal(signal.SIGKILL)
             await self.process.wait()
-        if self.process.returncode:  # What it had started would go on with work whose lease is lost.
+        if self.process.returncode:  # A dead worker's children would go on with work that has no lease.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
         self._listening.cancel()
