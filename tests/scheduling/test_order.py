@@ -97,3 +97,15 @@ def test_the_leader_rests_while_a_wider_bound_has_put_the_front_of_a_key_back_to
 
     kit.advance(1)
     assert [run.id for run in seen] == ["z-first", "a-second"]
+
+
+@pytest.mark.parametrize("missed", ["skip", "coalesce"])
+def test_the_run_for_missed_boundaries_waits_for_what_was_due_before_it(kit, hire, missed):
+    kit.client.schedule_every(10, "job", "boundary at 30", key="account", missed=missed)
+    kit.client.schedule(15, "job", "once at 15", key="account")
+    kit.advance(35)
+    seen = hire()
+
+    kit.run_until_idle()
+
+    assert [run.payload for run in seen] == ["once at 15", "boundary at 30"]

@@ -150,15 +150,25 @@ class Dispatcher:
 
     def _take_boundary(self, cursor: Cursor) -> Run | None:
         self._cursors_moved += 1
-        key = self._state.ready.places[cursor].fence_key
+        ready = self._state.ready
+        place = ready.places[cursor]
         run = cursors.take(self._tx, cursor, self._bound.earliest)
-        if run is not None and run.fence_key not in self._state.ready.holders and self._passes_gate(run):
+        is_its_turn = run is not None and run.fence_key not in ready.holders and not self._has_lost_place(run, place)
+        if run is not None and is_its_turn and self._passes_gate(run):
             return run
         if run is not None:
             self._tx.save_run(run)
-        self._state.ready.leave(cursor)
-        self._keys_in_flux.add(key)
+        ready.leave(cursor)
+        self._keys_in_flux.add(place.fence_key)
         return None
+
+    def _has_lost_place(self, run: Run, place: Place) -> bool:
+        """A cursor queues at the first boundary that it missed. Its run is due at the last, and may be behind others."""
+        if place.fence_key is None or run.not_before <= place.not_before:
+            return False
+        return place.fence_key in self._state.ready.behind or self._may_be_overtaken(
+            place._replace(not_before=run.not_before)
+        )
 
     def _passes_gate(self, run: Run) -> bool:
         return gate(self._tx.now, run.due_at, run.deadline) is Verdict.DISPATCHABLE

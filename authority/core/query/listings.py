@@ -5,7 +5,6 @@ from typing import NamedTuple
 from authority.core.query import views
 from authority.core.query.filters import Filter, Part, memory_part
 from authority.core.query.indexes import Position
-from authority.core.storage.buffer import BatchFull
 from authority.core.storage.transaction import Transaction
 from worker_sdk.wire import types_pb2 as types
 
@@ -14,8 +13,7 @@ def schedules(tx: Transaction, wanted: Filter, after: Position) -> list[Part[typ
     state = tx.state
     parts = []
     for index in (state.recurring_index, state.one_time_index):
-        if not index.catch_up(state.pace.index_updates):
-            raise BatchFull
+        tx.catch_up(index)
         items, resume_after = memory_part(index, wanted, after)
         parts.append(
             Part([(at, views.schedule_message(item, state.next_at(item))) for at, item in items], resume_after)
@@ -26,8 +24,7 @@ def schedules(tx: Transaction, wanted: Filter, after: Position) -> list[Part[typ
 def runs(tx: Transaction, wanted: Filter, after: Position) -> list[Part[types.Run]]:
     namesake = tx.find_run(wanted.schedule_id) if wanted.schedule_id else None
     index = tx.state.run_index
-    if not index.catch_up(tx.state.pace.index_updates):
-        raise BatchFull
+    tx.catch_up(index)
     items, resume_after = memory_part(index, wanted, after)
     parts = [Part([(at, views.run_message(run, tx.now)) for at, run in items], resume_after)]
     # The run that has the id which is asked for is in no index under that id.

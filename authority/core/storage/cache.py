@@ -46,6 +46,7 @@ class Cache:
         self._buffer = buffer
         self.unchanged: dict[str, _Loaded] = {}  # By task id: loaded in this batch, and still as the store has it.
         self.kept: set[str] = set()  # The ids of the tasks that were loaded and then changed.
+        self.records_loaded = 0
 
     # Loading.
 
@@ -71,6 +72,7 @@ class Cache:
             return
         self.unchanged[task_id] = loaded = _Loaded(task, [*_entries(task), keys.evicted(task_id)], census_of(task))
         state.evicted -= loaded.census
+        self.records_loaded += len(task.runs) + len(task.schedules)
         if task.cursor is not None:
             task.cursor.find_next()
             state.add_cursor(task.cursor)

@@ -16,7 +16,7 @@ from authority.core.model.run import FINISHED_STATES, Run
 from authority.core.model.schedule import LIVE_STATES, Schedule
 from authority.core.model.values import LargeValue
 from authority.core.model.worker import NamedLease, Session
-from authority.core.query.indexes import work_term
+from authority.core.query.indexes import Index, work_term
 from authority.core.state import State
 from authority.core.storage import costs, keys, large_values, step_records
 from authority.core.storage.buffer import BatchFull, Buffer, Unreadable
@@ -136,8 +136,7 @@ class Transaction:
     def find_same_work(self, definition: Definition) -> Schedule | None:
         """A live schedule that `idempotent` takes to be the same as this one."""
         index = self.state.recurring_index if definition.recurs else self.state.one_time_index
-        if not index.catch_up(self.state.pace.index_updates):
-            raise BatchFull
+        self.catch_up(index)
         term = work_term(definition)
         for _, id in index.walk([term]):
             return self.state.schedules[id]
@@ -150,6 +149,15 @@ class Transaction:
             self.cache.load(task_id)
             index.catch_up(len(index.stale))
         return next((self.state.schedules[id] for _, id in index.walk([term])), None)
+
+    def catch_up(self, index: Index[Run] | Index[Schedule]) -> None:
+        """Bring an index up to date before reading it. That may take several batches.
+
+        Loading a record makes its entry stale, and so does dropping it again. Neither counts against the pace,
+        or a command that loads its task on every try would never get there.
+        """
+        if not index.catch_up(self.state.pace.index_updates + 2 * self.cache.records_loaded):
+            raise BatchFull
 
     def find_step(self, run: Run, slot: str) -> types.Step | None:
         if (step := run.open_steps.get(slot)) is not None:

@@ -25,6 +25,10 @@ class Run(NamedTuple):
         return self.definition.WhichOneof("when") in ("cron", "interval_us")
 
     @property
+    def names(self):
+        return {self.record.versioned.schedule_id, *self.record.shared_with}
+
+    @property
     def order(self):
         return self.record.run.not_before_us, self.record.accepted
 
@@ -51,6 +55,7 @@ class Ledger(Witness):
     def reread(self):
         """After a restore, the store is not what the commits so far have made it."""
         self._parsed = {}
+        self._names = defaultdict(set)  # By run id: every schedule that the run has been for.
         self.stored_runs, self.stored_schedules = self._read()
         self._timetables = defaultdict(list)  # By task id: each recurring definition, and from when until when.
         self._note_timetables(0)
@@ -122,6 +127,8 @@ class Ledger(Witness):
     def _judge(self, process, id, old, run, blind):
         now = run.record.run
         was = old.record.run if old else types.Run()
+        for one in filter(None, (old, run)):
+            self._names[id].update(one.names)
         if now.state != was.state:
             self._universe.say(process.name, "stores %s %s %s", id, types.RunState.Name(now.state), now.error)
         if old and was.attempt and not run.record.pruned:
@@ -172,9 +179,17 @@ class Ledger(Witness):
             is_wanted = any(owner.state == types.SCHEDULE_STATE_ACTIVE for owner in owners)
             self.demand(is_wanted, "ownership", "%s starts though it is paused", id)
         for other in others:
-            self.demand(not _are_twins(run, other), "ownership", "%s repeats %s", id, other.record.run.id)
+            self.demand(not self._are_twins(run, other), "ownership", "%s repeats %s", id, other.record.run.id)
             if run.definition.key and other.definition.key == run.definition.key and self._is_in_line(other):
                 self.demand(run.order < other.order, "order", "%s overtakes %s", id, other.record.run.id)
+
+    def _are_twins(self, run, other):
+        """True if both runs are one task's for one date, and no schedule that has had the other has asked for more."""
+        is_comparable = run.definition.at and other.record.run.attempt and other.task_id == run.task_id
+        if not is_comparable or other.record.pruned:
+            return False
+        shared = [(one.at, one.action, one.key, one.policy) for one in (run.definition, other.definition)]
+        return self._names[run.record.run.id].isdisjoint(other.names) and shared[0] == shared[1]
 
     def _is_in_line(self, run):
         """True for a one-time run that nothing but its key keeps from starting when it is due."""
@@ -199,15 +214,6 @@ class Ledger(Witness):
                 for one, since_us, until_us in self._timetables[run.task_id]
             )
             self.demand(was_owed, "dates", "%s was never owed", progress.id)
-
-
-def _are_twins(run, other):
-    """True if both runs are one task's for one date, and no schedule that has had the other has asked for more."""
-    if not (run.definition.at and other.record.run.attempt and other.task_id == run.task_id) or other.record.pruned:
-        return False
-    names = [{one.record.versioned.schedule_id, *one.record.shared_with} for one in (run, other)]
-    shared = [(one.at, one.action, one.key, one.policy) for one in (run.definition, other.definition)]
-    return names[0].isdisjoint(names[1]) and shared[0] == shared[1]
 
 
 def _us(text, default):
