@@ -1,4 +1,4 @@
-"""The Clockfence SDK: schedule work with a `Client`, and do it with a `Worker`."""
+"""The Clockfence SDK: schedule work with a `Client`, and do it with a `Worker`; or guard another scheduler's."""
 
 from worker_sdk._effect import Permit
 from worker_sdk._tls import Tls
@@ -23,22 +23,26 @@ from worker_sdk.errors import (
     Conflict,
     Denied,
     DoNotRetry,
+    Duplicate,
     EffectRefused,
     InDoubt,
     InvalidRequest,
     LimitExceeded,
+    NotDue,
     NotFound,
     NotPerformed,
     RunExpired,
     StaleToken,
     Unavailable,
 )
+from worker_sdk.guard import Guard
 from worker_sdk.lease import Lease
 from worker_sdk.options import Retry
 from worker_sdk.records import Claim, Explanation, RunRecord, Schedule, Span, Step
 from worker_sdk.run import Run
 from worker_sdk.status import Clock, Status
 from worker_sdk.sync_client import SyncClient, SyncLease
+from worker_sdk.sync_guard import SyncGuard
 from worker_sdk.sync_run import SyncRun
 from worker_sdk.worker import Worker
 
@@ -53,13 +57,16 @@ __all__ = [
     "Conflict",
     "Denied",
     "DoNotRetry",
+    "Duplicate",
     "EffectRefused",
     "Explanation",
+    "Guard",
     "InDoubt",
     "InvalidRequest",
     "Lease",
     "LimitExceeded",
     "Missed",
+    "NotDue",
     "NotFound",
     "NotPerformed",
     "OnUncertain",
@@ -81,6 +88,7 @@ __all__ = [
     "StepKind",
     "StepState",
     "SyncClient",
+    "SyncGuard",
     "SyncLease",
     "SyncRun",
     "Tls",

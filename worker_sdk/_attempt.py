@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from worker_sdk import _clock, _fork, codes, tracing
 from worker_sdk._clock import NEVER, Mono
+from worker_sdk._connection import Connection
 from worker_sdk._finish import Finish, Halt, failed, halted
 from worker_sdk._jobs import Jobs, Purpose
-from worker_sdk._link import Link
 from worker_sdk._replay.failures import drop_tracebacks
 from worker_sdk._threads import OnThread
 from worker_sdk.context import waiting_thread
@@ -27,6 +27,19 @@ class Stop(NamedTuple):
     ending: Finish.Ending
     why: str
     waits: Sequence[work.BeginWait] = ()
+
+
+class Link(Protocol):
+    """The attempt's way to the authority: a worker's stream, or a guard's calls."""
+
+    connection: Connection
+    clock_trusted: bool
+
+    async def ask(self, request: work.Request) -> tuple[work.Reply, Mono]:
+        """Returns the reply, and a moment no later than the one at which the request was sent."""
+
+    def beat(self) -> None:
+        """Send a heartbeat now."""
 
 
 class Calls(Protocol):
@@ -71,7 +84,17 @@ class Attempt:
 
     async def execute(self, handle: Callable[[], Awaitable[str]]) -> Finish:
         """`handle` runs the handler, and returns its result as JSON."""
-        finish, error = await self._handle(handle) if self._may_start() else (self._decline(), None)
+        finish, error = await self._handle(handle) if self.may_start() else (self._decline(), None)
+        finish = await self.wind_up(finish, error)
+        if self.calls is not None:
+            self.calls.release()
+            self.calls = None
+        if error is not None or self.halted is not None:
+            drop_tracebacks([error, self.halted and self.halted.error])
+        return finish
+
+    async def wind_up(self, finish: Finish, error: BaseException | None) -> Finish:
+        """Wait for the effects in flight, and complete what the authority is to be told."""
         self.stop(Stop(finish.ending, "the handler has returned"))
         if self._effects:
             await asyncio.wait(self._effects)
@@ -79,10 +102,6 @@ class Attempt:
             finish = halted(self.halted, finish, error)
         if self.calls is not None:
             self.calls.annotate(finish, error)
-            self.calls.release()
-            self.calls = None
-        if error is not None or self.halted is not None:
-            drop_tracebacks([error, self.halted and self.halted.error])
         return finish
 
     async def report(self, finish: Finish) -> None:
@@ -122,11 +141,11 @@ class Attempt:
 
     def check_may_start(self) -> None:
         """Time has passed since the delivery was checked, and the handler has still not started."""
-        if not self._may_start():
+        if not self.may_start():
             self.stop(Stop(self._decline().ending, "it is too late to start"))
             raise asyncio.CancelledError
 
-    def _may_start(self) -> bool:
+    def may_start(self) -> bool:
         deadline = min(self.lease_until, self.fresh_until, self._start_by)
         return self.stopped is None and not self.draining and self.link.connection.now() < deadline
 
@@ -149,9 +168,14 @@ class Attempt:
         self.handling = None
         if self.stopped is not None or self.expired:
             drop_tracebacks([error])
-        if (stop := self.stopped) is not None:
+        if self.stopped is not None:
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.sleep(0)  # Takes a cancellation that the handler did not wait long enough to get.
+        return self.ending(result_json, error)
+
+    def ending(self, result_json: str, error: BaseException | None) -> tuple[Finish, BaseException | None]:
+        """How the attempt has ended, given how its handler did; and the handler's error, if that is the reason."""
+        if (stop := self.stopped) is not None:
             ending = Finish.ENDING_EXPIRED if self.expired else stop.ending
             return Finish(ending=ending, error=stop.why, waits=stop.waits), None
         if self.expired:
@@ -239,6 +263,9 @@ class Attempt:
         self._effects.discard(task)
         if not task.cancelled():
             task.exception()  # Its caller may be gone.
+
+    async def wait_for_trust(self) -> None:
+        await self.until(lambda: self.link.clock_trusted or self.draining)
 
     async def until(self, ready: Callable[[], object]) -> None:
         while True:

@@ -1,4 +1,4 @@
-"""The only module of the SDK that reads a clock. It never reads the wall clock."""
+"""The only module of the SDK that reads a clock. No decision reads the wall clock."""
 
 import time
 from typing import NewType
@@ -25,6 +25,11 @@ def now() -> Mono:
     # Linux has no one clock that does both. BOOTTIME runs ahead of MONOTONIC by the time suspended.
     _suspended_s = max(_suspended_s, time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic())
     return Mono(time.clock_gettime(time.CLOCK_MONOTONIC_RAW) + _suspended_s)
+
+
+def wall_us() -> int:
+    """Only for showing an operator how far off this host is."""
+    return time.time_ns() // 1000
 
 
 def deadline(sent_at: Mono, duration_us: float) -> Mono:

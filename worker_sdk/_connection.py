@@ -40,6 +40,9 @@ class Stream(Protocol):
 class Connection:
     """Any number of threads and event loops may share one, and so may the processes that fork from them."""
 
+    renews_guards = True
+    """False in the test kit, which keeps their leases itself while virtual time passes."""
+
     def __init__(self, address: str | None, namespace: str | None, token: str | None, tls: TlsOption) -> None:
         _green.refuse_eventlet()
         env = os.environ.get
@@ -64,6 +67,14 @@ class Connection:
 
     def now(self) -> _clock.Mono:
         return _clock.now()
+
+    def wall_us(self) -> int | None:
+        return _clock.wall_us()
+
+    async def let_time_pass(self, seconds: float) -> bool:
+        """False if time cannot pass here, as in a handler in the test kit."""
+        await asyncio.sleep(seconds)
+        return True
 
     def backoff_s(self, seconds: float) -> float:
         """How long a step's backoff takes on the event loop. In the test kit it takes no time."""

@@ -116,7 +116,11 @@ class Executor:
         self._offered_prefetch = self.prefetcher.wanted if self._offered == self._slots else 0
         leases = [attempt.delivery.lease for attempt in self.attempts.values()]
         return work.Heartbeat(
-            slots=self._offered, prefetch=self._offered_prefetch, leases=leases, hung_threads=self._reported_hung
+            slots=self._offered,
+            prefetch=self._offered_prefetch,
+            leases=leases,
+            hung_threads=self._reported_hung,
+            wall_us=self.link.connection.wall_us(),
         )
 
     def _usable_slots(self) -> int:

@@ -5,11 +5,10 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable
-from hashlib import sha256
-from types import CodeType, FunctionType
 from typing import Any
 
 from worker_sdk import _typed
+from worker_sdk._code import Code, digest_of
 from worker_sdk._threads import is_async
 from worker_sdk._typed import Codec
 from worker_sdk.errors import InvalidRequest
@@ -20,16 +19,13 @@ _actions: weakref.WeakKeyDictionary[object, dict[str, None]] = weakref.WeakKeyDi
 """By function: the actions that it is registered for, in any worker of this process."""
 
 
-class Handler:
+class Handler(Code):
     def __init__(self, fn: Callable[..., Any], version: str | None = None, strict: bool = False) -> None:
-        if version is not None and not (isinstance(version, str) and 0 < len(version) <= 64 and version.isprintable()):
-            raise InvalidRequest(f"version must be text of 1 to 64 characters, not {version!r}")
+        plain = _typed.underlying(fn)
+        # The source is read now: by the time of a replay, a deploy may have replaced the file.
+        super().__init__(getattr(plain, "__module__", None), digest_of(plain) if version is None else version, strict)
         self.fn = fn
         self.is_async = is_async(fn)
-        self.strict = bool(strict)
-        self.module: str = getattr(_typed.underlying(fn), "__module__", None) or "?"
-        # The source is read now: by the time of a replay, a deploy may have replaced the file.
-        self.version = version or _digest(_typed.underlying(fn))
         self.takes_payload = _payload_parameter(fn, follow_wrapped=False) is not None
 
     @functools.cached_property
@@ -88,36 +84,3 @@ def _payload_parameter(fn: Callable[..., Any], follow_wrapped: bool) -> inspect.
     if second and second[0].kind in _POSITIONAL and second[0].default is inspect.Parameter.empty:
         return second[0]
     return None
-
-
-def _digest(fn: object) -> str:
-    """A decorator without `functools.wraps` hides the handler in its closure, so the functions there count too."""
-    functions = [fn]
-    for function in functions:
-        for cell in getattr(function, "__closure__", None) or ():
-            with contextlib.suppress(ValueError):  # The cell is empty.
-                if type(held := cell.cell_contents) is FunctionType and held not in functions:
-                    functions.append(held)
-    return sha256("\0".join(map(_source, functions)).encode(errors="replace")).hexdigest()[:16]
-
-
-def _source(fn: object) -> str:
-    """The function's module, and its place there. Without a source file, its compiled code."""
-    code = getattr(fn, "__code__", None)
-    module = inspect.getmodule(fn)
-    with contextlib.suppress(OSError, TypeError):
-        if module is not None and code is None:
-            return inspect.getsource(module)
-        if module is not None and code is not None and code.co_filename == getattr(module, "__file__", None):
-            return f"{inspect.getsource(module)}{code.co_qualname}:{code.co_firstlineno}"
-    return "" if code is None else _listing(code)
-
-
-def _listing(code: CodeType) -> str:
-    constants = [_listing(one) if isinstance(one, CodeType) else _constant(one) for one in code.co_consts]
-    return repr((code.co_code, code.co_names, constants))
-
-
-def _constant(value: object) -> str:
-    """A set's order differs from process to process."""
-    return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)

@@ -151,7 +151,7 @@ class BlockedThread:
         async def outcome() -> tuple[Any, BaseException | None]:
             try:
                 return await coroutine, None
-            except (Exception, SystemExit) as error:  # SystemExit would stop the loop, if it left the task.
+            except (Exception, SystemExit, KeyboardInterrupt) as error:  # The last two would stop the loop.
                 return None, error
 
         def done(task: asyncio.Task[tuple[Any, BaseException | None]]) -> None:

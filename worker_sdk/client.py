@@ -2,10 +2,11 @@
 
 import asyncio
 import getpass
+import sys
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 from zoneinfo import ZoneInfo
 
 from worker_sdk import _typed, agents, codes, tracing
@@ -15,12 +16,15 @@ from worker_sdk._tls import TlsOption
 from worker_sdk.enums import ClockState, RunState
 from worker_sdk.errors import ClockUncertain, InvalidRequest, NotFound
 from worker_sdk.lease import Lease
-from worker_sdk.options import Action, Options, Payload, When, creation, timing
+from worker_sdk.options import Action, GuardOptions, Options, Payload, When, creation, timing
 from worker_sdk.records import Explanation, RunRecord, Schedule, Step
 from worker_sdk.status import Clock, Status
 from worker_sdk.values import Duration, duration_us, encode_json, instant_us, optional_us
 from worker_sdk.wire import authority_pb2 as api
 from worker_sdk.wire import types_pb2 as types
+
+if TYPE_CHECKING:
+    from worker_sdk.guard import Guard
 
 _WAIT_HOLD_S = 10
 _CANCELS_AT_ONCE = 500
@@ -294,7 +298,16 @@ class Client:
         request = build(api.SendEventRequest, call_id=call_id(), run_id=run_id, name=name, value_json=value_json)
         return (await self.calls.call("SendEvent", request, api.SendEventResponse)).accepted
 
-    # Leases and the clock.
+    # Guards, leases and the clock.
+
+    def guard(self, name: str, **options: Unpack[GuardOptions]) -> "Guard":
+        """Use it with `async with`. Of all who enter for one name and due time, one gets the `Run`.
+
+        The others get `Duplicate`. Entering may also raise `NotDue`, `RunExpired`, `InDoubt` or `ClockUncertain`.
+        """
+        from worker_sdk.guard import Guard  # A guard gives a Run, and a Run has a Client.
+
+        return Guard(self, name, options, sys._getframe(1))
 
     def lease(self, name: str, ttl: Duration = 15, *, wait: Duration | None = None) -> Lease:
         """Use it with `async with`. It waits its turn, for at most `wait`, and then renews itself."""

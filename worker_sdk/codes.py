@@ -73,6 +73,8 @@ _REASONS: dict[type[errors.ClockfenceError], Any] = {
         errors.InDoubt,
         errors.StaleToken,
         errors.RunExpired,
+        errors.Duplicate,
+        errors.NotDue,
     )
 }
 _ERRORS = {reason: kind for kind, reason in _REASONS.items()}

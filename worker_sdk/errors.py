@@ -1,6 +1,10 @@
 """What Clockfence raises, and what a handler raises to tell it something."""
 
 from datetime import timedelta
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from worker_sdk.records import RunRecord
 
 
 class ClockfenceError(Exception):
@@ -37,6 +41,16 @@ class LimitExceeded(ClockfenceError):
 
 class InDoubt(ClockfenceError):
     """An effect may or may not have happened. This attempt gets no further effect and cannot succeed."""
+
+
+class Duplicate(ClockfenceError):
+    """A guard's run is done, or another caller holds it. `run` is its record, or None if that has been pruned."""
+
+    run: "RunRecord | None" = None
+
+
+class NotDue(ClockfenceError):
+    """A guard's run may not start yet: its time has not come, its key is taken, or an operator holds it back."""
 
 
 class EffectRefused(ClockfenceError):

@@ -73,6 +73,21 @@ class Options(TypedDict, total=False):
     retry: Retry | None
 
 
+class GuardOptions(TypedDict, total=False):
+    """docs/guard.md explains each. None is the same as leaving one out."""
+
+    cron: str | None
+    zone: str | None
+    due: datetime | None
+    expires_in: Duration | None
+    key: str | None
+    labels: Mapping[str, str] | None
+    wait: Duration | None
+    ttl: Duration | None
+    version: str | None
+    strict: bool
+
+
 def timing(when: When) -> dict[str, Any]:
     if isinstance(when, str):
         return {"cron": when}
@@ -117,15 +132,15 @@ def creation(
     name, payload_json = _action_and_payload(action, payload)
     definition = build(
         types.Definition,
-        **({"at": _text(when["at"], "the time")} if "at" in when else when),
+        **({"at": instant_text(when["at"], "the time")} if "at" in when else when),
         action=name,
         payload_json=payload_json,
         task_id=get("task_id"),
         key=get("key"),
         labels=get("labels"),
         zone=getattr(zone, "key", get("zone")),  # A ZoneInfo names itself.
-        start_at=_text(get("start_at"), "start_at"),
-        end_at=_text(get("end_at"), "end_at"),
+        start_at=instant_text(get("start_at"), "start_at"),
+        end_at=instant_text(get("end_at"), "end_at"),
         policy=policy,
     )
     return build(
@@ -138,7 +153,7 @@ def creation(
     )
 
 
-def _text(moment: datetime | None, what: str) -> str | None:
+def instant_text(moment: datetime | None, what: str) -> str | None:
     if moment is not None and not isinstance(moment, datetime):
         raise InvalidRequest(f"{what} must be a datetime, not {moment!r}")
     return None if moment is None else moment.isoformat()

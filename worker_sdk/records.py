@@ -67,6 +67,8 @@ class Schedule:
     jitter: float
     priority: int
     on_uncertain: OnUncertain
+    guarded: bool = False
+    """True if it only says when a guard's triggers are expected."""
 
     @classmethod
     def of(cls, message: types.Schedule, created: bool = False) -> Self:
@@ -101,6 +103,7 @@ class Schedule:
             jitter=policy.jitter_us / 1e6,
             priority=policy.priority,
             on_uncertain=codes.ON_UNCERTAIN.member(policy.on_uncertain),
+            guarded=definition.guarded,
         )
 
 
@@ -190,6 +193,8 @@ class RunRecord:
     traceback: str | None = None
     held_at: str | None = None
     """The call at which a replay stopped for an operator. `error` says why."""
+    guarded: bool = False
+    """True if a guard claims it, and not a worker."""
 
     @classmethod
     def of(cls, message: types.Run) -> Self:
@@ -226,6 +231,7 @@ class RunRecord:
             error=message.error or None,
             traceback=message.traceback or None,
             held_at=message.hold.name or None,
+            guarded=definition.guarded,
         )
 
 

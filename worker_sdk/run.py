@@ -10,10 +10,10 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 from worker_sdk import _concurrent, _follow_up, _typed
 from worker_sdk._attempt import Attempt
 from worker_sdk._calls import build
+from worker_sdk._code import Code
 from worker_sdk._concurrent import Branch
 from worker_sdk._effect import Effect, Functions, Held, Permit
 from worker_sdk._facts import Facts
-from worker_sdk._handler import Handler
 from worker_sdk._replay.branches import Branches
 from worker_sdk._replay.history import NO_HISTORY, PATCH_PREFIX, History, was_performed
 from worker_sdk._replay.replayer import Replayer
@@ -65,7 +65,7 @@ class Run(Facts):
     """
 
     def __init__(
-        self, attempt: Attempt, client: Client, handler: Handler, branches: Branches, steps: Sequence[types.Step]
+        self, attempt: Attempt, client: Client, handler: Code, branches: Branches, steps: Sequence[types.Step]
     ) -> None:
         super().__init__(attempt.delivery)
         self.client = client
@@ -155,7 +155,7 @@ class Run(Facts):
                     effect.abandon()
                     raise
                 except Held:
-                    await attempt.until(lambda: attempt.link.clock_trusted or attempt.draining)
+                    await attempt.wait_for_trust()
                 if attempt.draining:
                     attempt.hand_back()
                     attempt.check()
@@ -273,6 +273,8 @@ class Run(Facts):
         return self._decode(codec, "the value of the event", step)
 
     async def _wait(self, name: str, wanted: work.BeginWait) -> types.Step:
+        if self._delivery.definition.guarded:
+            raise InvalidRequest(f"a guard cannot wait for {name!r}. Use run.schedule for later work, or a handler")
         with _concurrent.Waiting():
             call = await self._claim(wanted.kind, name)
             wanted.name, wanted.select = name, _concurrent.select_name()

@@ -67,6 +67,13 @@ class WorkerStatus:
     slots: int
     running: int
     hung_threads: int = 0
+    clock_offset: float | None = None
+    """Its host's clock minus true time. None for an earlier SDK, and while the authority's clock is uncertain."""
+
+    @classmethod
+    def of(cls, message: api.WorkerStatus) -> Self:
+        offset = optional_seconds(message, "clock_offset_us")
+        return cls(message.id, tuple(message.actions), message.slots, message.running, message.hung_threads, offset)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,9 +122,7 @@ class Status:
             authority_version=message.authority_version,
             store=message.store,
             store_problem=message.store_problem or None,
-            workers=tuple(
-                WorkerStatus(w.id, tuple(w.actions), w.slots, w.running, w.hung_threads) for w in message.workers
-            ),
+            workers=tuple(map(WorkerStatus.of, message.workers)),
             schedules=dict(sorted(message.schedules.items())),
             runs=dict(sorted(message.runs.items())),
             backlog=message.backlog,

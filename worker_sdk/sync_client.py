@@ -4,7 +4,7 @@ import asyncio
 import functools
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from worker_sdk import _fork, _green
 from worker_sdk._connection import Connection
@@ -13,7 +13,11 @@ from worker_sdk._threads import block_on, blocking
 from worker_sdk._tls import TlsOption
 from worker_sdk.client import Client
 from worker_sdk.lease import Lease
+from worker_sdk.options import GuardOptions
 from worker_sdk.values import Duration
+
+if TYPE_CHECKING:
+    from worker_sdk.sync_guard import SyncGuard
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -130,6 +134,15 @@ class SyncClient:
     override_clock = blocking(Client.override_clock)
     resume_dispatch = blocking(Client.resume_dispatch)
     status = blocking(Client.status)
+
+    def guard(self, name: str, **options: Unpack[GuardOptions]) -> "SyncGuard":
+        """Use it with `with`. Of all who enter for one name and due time, one gets the `SyncRun`.
+
+        The others get `Duplicate`. Entering may also raise `NotDue`, `RunExpired`, `InDoubt` or `ClockUncertain`.
+        """
+        from worker_sdk.sync_guard import SyncGuard  # A guard gives a SyncRun, and a SyncRun has a SyncClient.
+
+        return SyncGuard(self, name, options, sys._getframe(1))
 
     def lease(self, name: str, ttl: Duration = 15, *, wait: Duration | None = None) -> "SyncLease":
         """Use it with `with`. It waits its turn, for at most `wait`, and then renews itself."""

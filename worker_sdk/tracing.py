@@ -35,8 +35,11 @@ def running(delivery: work.Delivery) -> AbstractContextManager[object]:
     definition = delivery.definition
     origin = _propagator().extract({"traceparent": definition.traceparent}, context.Context())
     attributes = {"run.id": delivery.lease.run_id, "token": delivery.lease.token, "attempt": delivery.attempt}
-    # A recurring schedule's runs would make one endless trace, so each has its own, with a link.
-    if definition.traceparent and (definition.cron or definition.interval_us):
+    options: dict[str, Any]
+    if definition.guarded:
+        options = {}  # Its caller's own span is the parent.
+    elif definition.traceparent and (definition.cron or definition.interval_us):
+        # A recurring schedule's runs would make one endless trace, so each has its own, with a link.
         options = {
             "context": context.Context(),
             "links": [trace.Link(trace.get_current_span(origin).get_span_context())],

@@ -33,6 +33,7 @@ ROLES: dict[str, frozenset[Role]] = {
     **dict.fromkeys(("GetSchedules", "ListSchedules", "GetRuns", "ListRuns", "WaitRun", "ListSteps"), _ANY),
     **dict.fromkeys(("Explain", "CheckToken", "GetClock", "GetStatus"), _ANY),
     **dict.fromkeys(("CreateSchedules", "ChangeSchedules", "AcquireLease", "RenewLeases", "ReleaseLeases"), _ACTORS),
+    **dict.fromkeys(("EnterGuard", "RenewGuard", "RecordInGuard"), _ACTORS),
     **dict.fromkeys(("TriggerSchedule", "ChangeRuns", "SendEvent"), _OWNERS),
     **dict.fromkeys(("BackfillSchedule", "ResolveEffect", "ResumeDispatch", "Backup"), _OPERATORS),
     **dict.fromkeys(("AcceptClock", "OverrideClock"), _OPERATORS),

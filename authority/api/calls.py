@@ -33,6 +33,7 @@ M = TypeVar("M", bound=Message)
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 _PATIENCE_S = 10.0  # For a caller to send its request, or to take its answer.
+_URGENT = (api.LeaseRequest, api.LeaseRequests, api.RenewGuardRequest)  # These are small, and cannot wait.
 _STATUS = {
     types.REASON_INVALID_REQUEST: grpc.StatusCode.INVALID_ARGUMENT,
     types.REASON_CONFLICT: grpc.StatusCode.ALREADY_EXISTS,
@@ -44,6 +45,8 @@ _STATUS = {
     types.REASON_IN_DOUBT: grpc.StatusCode.FAILED_PRECONDITION,
     types.REASON_STALE_TOKEN: grpc.StatusCode.ABORTED,
     types.REASON_RUN_EXPIRED: grpc.StatusCode.OUT_OF_RANGE,
+    types.REASON_DUPLICATE: grpc.StatusCode.ALREADY_EXISTS,
+    types.REASON_NOT_DUE: grpc.StatusCode.FAILED_PRECONDITION,
 }
 
 
@@ -114,7 +117,7 @@ class Calls:
         return grpc.stream_stream_rpc_method_handler(handle)
 
     async def _answer(self, call: Call, caller: Caller, ticket: Ticket, request: Message) -> None:
-        if not isinstance(request, api.LeaseRequest | api.LeaseRequests):  # These are small, and cannot wait.
+        if not isinstance(request, _URGENT):
             await ticket.take_turn()
         if isinstance(request, api.BackupRequest):
             async with contextlib.aclosing(self._gateway.backup(caller, request)) as parts:

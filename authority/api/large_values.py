@@ -73,7 +73,7 @@ def _json_fields(message: Message) -> Iterator[tuple[Message, str]]:
             yield message.step, "result_json"
         case api.ScheduleResult():
             yield from _json_fields(message.schedule)
-        case api.RunResult():
+        case api.RunResult() | api.EnterGuardResponse():
             yield from _json_fields(message.run)
         case api.ExplainResponse():
             yield from _json_fields(message.run)

@@ -11,8 +11,11 @@ from authority.clock.units import DAY_US, SECOND_US, Utc
 from authority.core import commands
 from authority.core.commands import Command
 from authority.core.dispatch.named_leases import holder_digest
+from authority.core.guards import holding
+from authority.core.guards.validate import check_entry, holder_id
 from authority.core.model import limits, values
 from authority.core.model.values import LargeValue
+from authority.core.runs import requests
 from authority.core.schedules.validate import validate
 from authority.node.elector import Elector
 from authority.node.inbox import Lane
@@ -151,6 +154,31 @@ class AuthorityService:
     async def CheckToken(self, elector: Elector, request: api.CheckTokenRequest) -> api.CheckTokenResponse:
         leader = await elector.lead()
         return api.CheckTokenResponse(current=await leader.ask(commands.CheckToken(request)))
+
+    # Guards.
+
+    async def EnterGuard(self, elector: Elector, request: api.EnterGuardRequest) -> api.EnterGuardResponse:
+        entry = check_entry(request)
+        leader = await elector.lead()
+        while True:
+            answer = await leader.ask(commands.EnterGuard(entry))
+            # A later command in the same batch may have ended the lease, and another holder may have got its token.
+            if not answer.HasField("delivery") or holding.held_run(leader.state, entry.worker, answer.delivery.lease):
+                await large_values.fill_in(leader, answer)
+                return answer
+
+    async def RenewGuard(self, elector: Elector, request: api.RenewGuardRequest) -> api.RenewGuardResponse:
+        renewal = commands.RenewGuard(holder_id(request.holder), request.lease)
+        limits.check_id(request.lease.run_id)
+        leader = await elector.lead()
+        return api.RenewGuardResponse(clock_trusted=await leader.ask(renewal, Lane.HEARTBEATS))
+
+    async def RecordInGuard(self, elector: Elector, request: api.RecordInGuardRequest) -> api.RecordInGuardResponse:
+        record = commands.RecordInGuard(holder_id(request.holder), requests.check(request.request))
+        leader = await elector.lead()
+        answer = await leader.ask(record, Lane.WORKERS)
+        await large_values.fill_in(leader, answer.reply)
+        return answer
 
     # The node.
 

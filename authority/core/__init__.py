@@ -12,6 +12,8 @@ writes, and only then replies. That is one batch. An enqueue usually takes two:
 4. In a later batch, `AnswerWorker` brings the worker's Finish (runs/attempts.py), and `flush` moves the record
    into history.
 
+A guard's run skips the ready queue: `EnterGuard` claims it for its caller at once (guards/entering.py).
+
 Rules for a decision
 --------------------
 - Look up and check first, and change afterwards. A lookup may raise NotRead, and the command then runs again.
@@ -31,7 +33,7 @@ invariants.py checks these after every batch in the tests:
 
 Where each promise is enforced
 ------------------------------
-P1, P2  never early, never stale      clock/gate.py, called by dispatch/dispatcher.py and runs/effects.py
+P1, P2  never early, never stale      clock/gate.py, from dispatch/dispatcher.py, guards/entering.py, runs/effects.py
 P3      nothing on an uncertain clock dispatch/waking.py, and `Now.need_trust` wherever a cursor moves
 P4      one run for each due time     model/ids.py, schedules/create.py and schedules/cursors.py
 P5      one holder, rising tokens     dispatch/ready_queue.py, and `leased_run` in runs/attempts.py

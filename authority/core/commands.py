@@ -13,6 +13,8 @@ from typing import ClassVar, Generic, TypeVar
 from authority.clock.gate import Now
 from authority.clock.units import Mono, Utc
 from authority.core.dispatch import named_leases, rewind, workers
+from authority.core.guards import entering, holding
+from authority.core.guards.validate import Entry
 from authority.core.model import limits
 from authority.core.model.values import LargeValue
 from authority.core.model.worker import Session
@@ -174,6 +176,38 @@ class SendEvent(Command[bool]):
 
     def apply(self, tx: Transaction) -> bool:
         return waits.send_event(tx, self.request, self.large_value)
+
+
+# Guards.
+
+
+@dataclass(slots=True)
+class EnterGuard(Command[api.EnterGuardResponse]):
+    entry: Entry
+
+    def apply(self, tx: Transaction) -> api.EnterGuardResponse:
+        return entering.enter(tx, self.entry)
+
+
+@dataclass(slots=True)
+class RenewGuard(Command[bool]):
+    """The result is true if the clock is trusted."""
+
+    worker: str
+    lease: work.Lease
+
+    def apply(self, tx: Transaction) -> bool:
+        holding.renew(tx, self.worker, self.lease)
+        return tx.now.trusted is not None
+
+
+@dataclass(slots=True)
+class RecordInGuard(Command[api.RecordInGuardResponse]):
+    worker: str
+    checked: requests.CheckedRequest
+
+    def apply(self, tx: Transaction) -> api.RecordInGuardResponse:
+        return holding.record(tx, self.worker, self.checked)
 
 
 # Named leases, and the namespace as a whole.

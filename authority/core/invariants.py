@@ -159,13 +159,13 @@ def _check_timers(state: State) -> None:
     is_any_spread = any(run.spread for run, _ in state.leases)
     require(is_any_spread or not state.kept_apart, "a run is kept apart from nothing")
     everything: set[Work] = {*state.runs.values(), *state.cursors.values()}
-    require(
-        everything >= {*state.timers.entries, *state.ready.places, *state.undated, *overlapping, *state.kept_apart},
-        "finished work is waiting",
-    )
+    due = {*state.ready.places, *overlapping, *state.kept_apart, *state.untriggered}
+    require(everything >= {*state.timers.entries, *state.undated, *due}, "finished work is waiting")
     for work in everything:
         at = state.timers.key_of(work)
-        is_due = work in state.ready.places or work in overlapping or work in state.kept_apart
+        is_due = work in due
+        is_guarded = (work.schedules[0] if isinstance(work, Cursor) else work).definition.guarded
+        require(not is_due or is_guarded == (work in state.untriggered), f"{work.id} waits for the wrong kind of taker")
         if isinstance(work, Cursor):
             is_timed = work.newest_active is not None and not is_due
             expected = work.due_at(work.next) if is_timed and work.next is not None else None

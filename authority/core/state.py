@@ -64,6 +64,7 @@ class State:
         self.ready = ReadyQueue()
         self.overlapping: dict[str, dict[Work, None]] = {}  # By task id: due work that waits for an earlier version.
         self.kept_apart: dict[Run, None] = {}  # Due runs that wait for a worker which holds fewer suspects.
+        self.untriggered: dict[Work, Utc] = {}  # Due work that waits for a guard to claim it, and since when.
         self.undated: dict[Run, Mono] = {}  # The runs that need a trusted clock to be dated, and since when.
         self.trusted_since: tuple[Mono, Utc] | None = None  # The one reading that all of those are dated from.
         self.last_date = Utc(0)  # The date that was last given to one of them.

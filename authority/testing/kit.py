@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from datetime import UTC, datetime
-from typing import Any, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 import structlog
 from google.protobuf.message import Message
@@ -20,13 +20,14 @@ from worker_sdk.codes import RUN_STATES
 from worker_sdk.values import Duration, duration_us, instant_us
 from worker_sdk.wire import authority_pb2 as api
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class Kit:
     """Every call blocks, in an async test too: handlers run on the kit's own loop.
 
-    Time moves only in `advance`, `advance_to` and `restart`. Handlers take no virtual time.
+    Time moves only in `advance`, `advance_to` and `restart`, and while a guard waits. Handlers take no virtual time.
     """
 
     def __init__(self, start: datetime = datetime(2027, 1, 4, tzinfo=UTC)) -> None:
@@ -37,8 +38,15 @@ class Kit:
         self._thread = threading.Thread(target=self._loop.run_forever, name="clockfence-kit", daemon=True)
         self._thread.start()
         self._do(self.world.start_authority())
-        self.client = SyncClient.around(Client(LocalConnection(self.world.time, self._answer)), self._loop)
+        connection = LocalConnection(self.world.time, self._answer, pass_time=self._pass_time)
+        self.client = SyncClient.around(Client(connection), self._loop)
         """Its `wait` runs what is due, and raises if the run would need time to pass."""
+        self.async_client = Client(
+            LocalConnection(
+                self.world.time, self._from_any_loop(self._answer), None, self._from_any_loop(self._pass_time)
+            )
+        )
+        """The same client for async code, such as a block under `async with client.guard(...)`."""
 
     def __enter__(self) -> Self:
         return self
@@ -81,12 +89,13 @@ class Kit:
         self.world.faults.twice = True
 
     def crash(self, after_effect: str | None = None) -> None:
-        """Kill a worker once that effect's function has returned, before the report; or else all, now.
+        """Kill a worker or a guard once that effect's function has returned, before the report; or else all, now.
 
-        Another takes its place, and its leases lapse without waiting for their TTL.
+        Another worker takes its place. The leases lapse without waiting for their TTL.
         """
         if after_effect is None:
             self._on_loop(self.world.kill_workers)
+            self._do(self.world.kill_guards())
         else:
             self.world.faults.crash_after.append(after_effect)
 
@@ -118,6 +127,18 @@ class Kit:
             assert isinstance(story, api.ExplainResponse)
             raise InvalidRequest(f"the wait for {request.id!r} would never end, as time stands still. {story.why}")
         return answer
+
+    async def _pass_time(self, seconds: float) -> bool:
+        if self.world.faults.working:
+            return False  # The caller is a handler, and handlers take no time.
+        await self.world.work(self.world.time.true + max(1, round(seconds * 1e6)))
+        return True
+
+    def _from_any_loop(self, fn: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Awaitable[T]]:
+        def call(*args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+            return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(fn(*args, **kwargs), self._loop))
+
+        return call
 
     def _do(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return block_on(self._loop, coroutine)

@@ -17,12 +17,30 @@ from worker_sdk.wire import worker_pb2 as work
 M = TypeVar("M", bound=Message)
 
 Answer = Callable[[str, Message], Awaitable[Message]]
+PassTime = Callable[[float], Awaitable[bool]]
 
 
 class LocalConnection(Connection):
-    def __init__(self, time: VirtualTime, answer: Answer, open_stream: Callable[[], Stream] | None = None) -> None:
+    renews_guards = False
+
+    def __init__(
+        self,
+        time: VirtualTime,
+        answer: Answer,
+        open_stream: Callable[[], Stream] | None = None,
+        pass_time: PassTime | None = None,
+    ) -> None:
         super().__init__("kit", "default", "", tls=False)
-        self._time, self._answer, self._open_stream = time, answer, open_stream
+        self._time = time
+        self._answer = answer
+        self._open_stream = open_stream
+        self._pass_time = pass_time
+
+    def wall_us(self) -> None:
+        """A kit's workers have no wall clock of their own."""
+
+    async def let_time_pass(self, seconds: float) -> bool:
+        return self._pass_time is not None and await self._pass_time(seconds)
 
     def now(self) -> _clock.Mono:
         return _clock.Mono(int(self._time.read().mono) / 1e6 + 1000)

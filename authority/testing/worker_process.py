@@ -24,6 +24,13 @@ class Faults:
     twice: bool = False
     repeated: set[str] = field(default_factory=set)
 
+    def take_crash(self, report: work.ReportEffect) -> bool:
+        """True, once, if the process that is about to send this report is to die instead."""
+        if report.outcome != types.OUTCOME_PERFORMED or report.reconciled or report.name not in self.crash_after:
+            return False
+        self.crash_after.remove(report.name)
+        return True
+
 
 class WorkerProcess:
     """One life of a worker's process."""
@@ -95,13 +102,8 @@ class WorkerProcess:
             if not faults.working:
                 frame.heartbeat.slots = 0
         for request in frame.requests:
-            report, run_id = request.report_effect, request.lease.run_id
-            if (
-                report.outcome == types.OUTCOME_PERFORMED
-                and not report.reconciled
-                and report.name in faults.crash_after
-            ):
-                faults.crash_after.remove(report.name)
+            run_id = request.lease.run_id
+            if faults.take_crash(request.report_effect):
                 self.kill()
             if faults.twice and request.finish.ending == work.Finish.ENDING_SUCCEEDED and run_id not in faults.repeated:
                 faults.repeated.add(run_id)

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from google.protobuf.message import Message
 
@@ -10,6 +11,7 @@ from authority.api.gateway import Caller, Gateway
 from authority.clock.trust import ROUNDS_TO_TRUST, Budget
 from authority.clock.units import DAY_US, SECOND_US, Utc
 from authority.core import tick
+from authority.core.commands import Command
 from authority.core.model.quota import Quota
 from authority.core.state import Pace
 from authority.core.storage import cache
@@ -24,7 +26,8 @@ from authority.testing.memory import MemoryStore
 from authority.testing.virtual import VirtualTime
 from authority.testing.worker_process import Faults, WorkerProcess
 from worker_sdk import Worker, _clock
-from worker_sdk.errors import ClockfenceError
+from worker_sdk.errors import ClockfenceError, InDoubt
+from worker_sdk.wire import authority_pb2 as api
 
 _BUDGET = Budget(skew_us=SECOND_US // 2, sample_age_us=100_000 * DAY_US)
 _PRUNE_EVERY_US = 3600 * SECOND_US
@@ -34,6 +37,16 @@ _SPINS = 40  # After this many turns of the loop, what is awaited is a thread or
 class _ElectorOnVirtualTime(Elector):
     async def maintain(self, leader: Leader) -> None:
         """Pruning at moments of real time would make tests differ from run to run. `World.work` prunes instead."""
+
+
+@dataclass
+class _EndGuardLeases(Command[None]):
+    run_id: str | None
+
+    def apply(self, tx: Transaction) -> None:
+        for run, lease in list(tx.state.leases):
+            if run.definition.guarded and self.run_id in (None, run.id):
+                tx.state.leases.end_at(lease, tx.now.mono)
 
 
 class World:
@@ -87,6 +100,9 @@ class World:
 
     async def answer(self, method: str, request: Message) -> Message:
         await self._up.wait()
+        if isinstance(request, api.RecordInGuardRequest) and self.faults.take_crash(request.request.report_effect):
+            await self.kill_guards(request.request.lease.run_id)
+            raise InDoubt(f"the kit has crashed the guard after the effect {request.request.report_effect.name!r}")
         answer: Message = await self._gateway.invoke(Caller(), method, request)
         return answer
 
@@ -103,6 +119,11 @@ class World:
     def kill_workers(self) -> None:
         for process in self.processes:
             process.kill()
+
+    async def kill_guards(self, run_id: str | None = None) -> None:
+        """Their leases lapse at once. Their blocks go on, and learn of it at the next durable call."""
+
+        await self.leader.ask(_EndGuardLeases(run_id))
 
     async def deploy(self, workers: Sequence[Worker]) -> None:
         """The old workers hand their runs back, as on SIGTERM."""
@@ -138,7 +159,8 @@ class World:
         """This stands for the heartbeats of a long skip. The next real one brings each lease back to its TTL."""
         state = self.leader.state
         for run, lease in list(state.leases):
-            if not run.revoked and any(process.owns(lease.worker) for process in self.processes):
+            is_alive = run.definition.guarded or any(process.owns(lease.worker) for process in self.processes)
+            if is_alive and not run.revoked:
                 lease.until = self._clock.mono() + us + lease.ttl_us
         for worker, runs in state.leases.by_worker.items():
             state.leases.checks.put(worker, min(run.lease.until for run in runs.values() if run.lease))

@@ -191,3 +191,17 @@ def test_a_cancelled_schedule_can_stop_its_run_again_after_a_retry(kit):
     assert kit.client.cancel_schedule("once")
     assert kit.client.get_run("once").state == "CANCELLED"
     assert not kit.client.cancel_schedule("once")
+
+
+def test_sharers_that_are_both_replaced_make_one_new_run_whatever_their_versions(kit, hire):
+    seen = hire()
+    shared = {"task_id": "shared", "replace": True}
+    for id, payload in (("blue", 1), ("green", 1), ("green", 2)):
+        kit.client.schedule(kit.now, "job", payload, id=id, **shared)
+    kit.run_until_idle()
+
+    for id in ("green", "blue"):
+        kit.client.schedule(kit.now, "job", 3, id=id, **shared)
+        kit.run_until_idle()
+
+    assert [run.payload for run in seen] == [1, 3]

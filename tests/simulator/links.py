@@ -46,6 +46,9 @@ class SimulatedConnection(Connection):
     def now(self):
         return self._process.time()
 
+    def wall_us(self):
+        return self._process.read().wall
+
     @property
     def _node(self):
         return self._network.nodes[self._turn % len(self._network.nodes)]

@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 
+from authority.core.state import Pace
 from tests.helpers import at, checked_kit, damage, prune, stored_keys
 from worker_sdk import ClockfenceError, Worker
 
@@ -122,3 +123,15 @@ def test_pruning_beside_evicted_schedules_reads_the_store_a_few_times_only(kit, 
     with mock.patch.object(kit.world.store, "get", wraps=kit.world.store.get) as get:
         prune(kit)
     assert (kit.client.status().counts["run_pruned"], get.call_count < 10) == (100, True)
+
+
+def test_a_call_that_loads_a_task_on_every_try_still_gets_its_index_up_to_date(clockfence):
+    kit = clockfence
+    kit.world.quota.resident = 0
+    kit.world.pace = Pace(index_updates=1)
+    kit.restart()
+    for id in "abc":
+        kit.client.schedule(at(4000), "job", id=id, task_id="shared")
+
+    assert [run.id for run in kit.client.get_runs(schedule_id="shared")] == ["shared"]
+    assert kit.client.schedule(at(4000), "job", task_id="shared", idempotent=True).id == "a"

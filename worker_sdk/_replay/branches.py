@@ -40,6 +40,7 @@ class Branches:
         self.threads: Threads | None = None
         self.run: Run | SyncRun | None = None
         self.on_change: Callable[[], None] | None = None
+        self.outer_timeouts: list[object] = []  # Those around a guard. They are its caller's, and not replayed.
         self.began_at = root.get_loop().time()
         self._live: dict[Task, None] = {root: None}
         self._parents: MutableMapping[Task, Task] = {}
@@ -79,7 +80,10 @@ class Branches:
 
     def timers_around(self, task: Task) -> list[Timer]:
         """Innermost first."""
-        return [timer for ancestor in self.lineage(task) if not ancestor.done() for timer in frames.timers(ancestor)]
+        return [timer for ancestor in self.lineage(task) if not ancestor.done() for timer in self._timers(ancestor)]
+
+    def _timers(self, task: Task) -> list[Timer]:
+        return [timer for timer in frames.timers(task) if timer.identity not in self.outer_timeouts]
 
     # Whether the handler has finished reacting.
 
@@ -124,7 +128,7 @@ class Branches:
             if (task := unvisited.pop()) in visited or task.done():
                 continue
             visited.add(task)
-            if timers := [timer for timer in frames.timers(task) if not timer.has_expired()]:
+            if timers := [timer for timer in self._timers(task) if not timer.has_expired()]:
                 survey.timers += timers
                 _note(survey, task, Activity.TIMED)
             if task in calling and frames.waiter(task) is not None:

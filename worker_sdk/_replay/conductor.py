@@ -4,8 +4,8 @@ import asyncio
 from functools import cached_property
 
 from worker_sdk._attempt import Attempt, Stop
+from worker_sdk._code import Code
 from worker_sdk._finish import Finish
-from worker_sdk._handler import Handler
 from worker_sdk._replay import holds
 from worker_sdk._replay.branches import Branches, Survey
 from worker_sdk._replay.callers import Callers
@@ -25,7 +25,7 @@ _THREAD_REACTION_S = 0.05
 
 
 class Conductor:
-    def __init__(self, attempt: Attempt, handler: Handler, branches: Branches, history: History) -> None:
+    def __init__(self, attempt: Attempt, handler: Code, branches: Branches, history: History) -> None:
         self.turns = Turns(history)
         self.callers = Callers()
         self.recorder = Recorder(attempt, history)

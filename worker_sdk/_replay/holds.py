@@ -1,13 +1,13 @@
 """The reasons for which a replay stops and waits for an operator."""
 
-from worker_sdk._handler import Handler
+from worker_sdk._code import Code
 from worker_sdk._replay.history import History
 from worker_sdk.wire import types_pb2 as types
 
 NAMES_SHOWN = 10
 
 
-def for_new_effect(name: str, history: History, handler: Handler) -> types.Hold | None:
+def for_new_effect(name: str, history: History, handler: Code) -> types.Hold | None:
     """Rule 5. None if the effect may begin."""
     suspects = history.effects_that_forbid_new_ones(handler.version, handler.strict)
     if not suspects:
@@ -20,7 +20,7 @@ def for_new_effect(name: str, history: History, handler: Handler) -> types.Hold 
     return types.Hold(cause=cause_code, name=name, skipped=skipped, version=handler.version, detail=detail)
 
 
-def _cause(suspects: list[types.Step], handler: Handler) -> str:
+def _cause(suspects: list[types.Step], handler: Code) -> str:
     if versions := {step.version for step in suspects} - {"", handler.version}:
         return f"has changed from version {min(versions)} to {handler.version}"
     if handler.strict:

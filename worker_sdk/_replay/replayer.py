@@ -8,8 +8,8 @@ from typing import Any, NoReturn, TypeVar
 from worker_sdk import codes
 from worker_sdk._attempt import Attempt, Stop
 from worker_sdk._clock import Mono
+from worker_sdk._code import Code
 from worker_sdk._finish import Finish, longest_retry_after_us
-from worker_sdk._handler import Handler
 from worker_sdk._replay import failures, holds
 from worker_sdk._replay.branches import Branches
 from worker_sdk._replay.cancellation import Cancellations
@@ -29,7 +29,7 @@ _JUST_NOW_US = 2**62  # Later than the end of any recorded call.
 
 
 class Replayer:
-    def __init__(self, attempt: Attempt, handler: Handler, branches: Branches, history: History) -> None:
+    def __init__(self, attempt: Attempt, handler: Code, branches: Branches, history: History) -> None:
         self.attempt = attempt
         self.handler = handler
         self.history = history

@@ -1,4 +1,5 @@
 from worker_sdk.wire import types_pb2 as _types_pb2
+from worker_sdk.wire import worker_pb2 as _worker_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -359,6 +360,91 @@ class CheckTokenResponse(_message.Message):
     current: bool
     def __init__(self, current: bool = ...) -> None: ...
 
+class GuardHolder(_message.Message):
+    __slots__ = ("name", "secret")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    secret: str
+    def __init__(self, name: _Optional[str] = ..., secret: _Optional[str] = ...) -> None: ...
+
+class EnterGuardRequest(_message.Message):
+    __slots__ = ("holder", "name", "cron", "due", "zone", "expires_in_us", "key", "labels", "ttl_us", "wait_us", "due_us")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    CRON_FIELD_NUMBER: _ClassVar[int]
+    DUE_FIELD_NUMBER: _ClassVar[int]
+    ZONE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_IN_US_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    TTL_US_FIELD_NUMBER: _ClassVar[int]
+    WAIT_US_FIELD_NUMBER: _ClassVar[int]
+    DUE_US_FIELD_NUMBER: _ClassVar[int]
+    holder: GuardHolder
+    name: str
+    cron: str
+    due: str
+    zone: str
+    expires_in_us: int
+    key: str
+    labels: _containers.ScalarMap[str, str]
+    ttl_us: int
+    wait_us: int
+    due_us: int
+    def __init__(self, holder: _Optional[_Union[GuardHolder, _Mapping]] = ..., name: _Optional[str] = ..., cron: _Optional[str] = ..., due: _Optional[str] = ..., zone: _Optional[str] = ..., expires_in_us: _Optional[int] = ..., key: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., ttl_us: _Optional[int] = ..., wait_us: _Optional[int] = ..., due_us: _Optional[int] = ...) -> None: ...
+
+class EnterGuardResponse(_message.Message):
+    __slots__ = ("delivery", "error", "run", "retry_in_us", "due_us")
+    DELIVERY_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    RETRY_IN_US_FIELD_NUMBER: _ClassVar[int]
+    DUE_US_FIELD_NUMBER: _ClassVar[int]
+    delivery: _worker_pb2.Delivery
+    error: _types_pb2.Error
+    run: _types_pb2.Run
+    retry_in_us: int
+    due_us: int
+    def __init__(self, delivery: _Optional[_Union[_worker_pb2.Delivery, _Mapping]] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., retry_in_us: _Optional[int] = ..., due_us: _Optional[int] = ...) -> None: ...
+
+class RenewGuardRequest(_message.Message):
+    __slots__ = ("holder", "lease")
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    holder: GuardHolder
+    lease: _worker_pb2.Lease
+    def __init__(self, holder: _Optional[_Union[GuardHolder, _Mapping]] = ..., lease: _Optional[_Union[_worker_pb2.Lease, _Mapping]] = ...) -> None: ...
+
+class RenewGuardResponse(_message.Message):
+    __slots__ = ("clock_trusted",)
+    CLOCK_TRUSTED_FIELD_NUMBER: _ClassVar[int]
+    clock_trusted: bool
+    def __init__(self, clock_trusted: bool = ...) -> None: ...
+
+class RecordInGuardRequest(_message.Message):
+    __slots__ = ("holder", "request")
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    holder: GuardHolder
+    request: _worker_pb2.Request
+    def __init__(self, holder: _Optional[_Union[GuardHolder, _Mapping]] = ..., request: _Optional[_Union[_worker_pb2.Request, _Mapping]] = ...) -> None: ...
+
+class RecordInGuardResponse(_message.Message):
+    __slots__ = ("reply", "succeeded")
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    SUCCEEDED_FIELD_NUMBER: _ClassVar[int]
+    reply: _worker_pb2.Reply
+    succeeded: bool
+    def __init__(self, reply: _Optional[_Union[_worker_pb2.Reply, _Mapping]] = ..., succeeded: bool = ...) -> None: ...
+
 class GetClockRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
@@ -442,18 +528,20 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class WorkerStatus(_message.Message):
-    __slots__ = ("id", "actions", "slots", "running", "hung_threads")
+    __slots__ = ("id", "actions", "slots", "running", "hung_threads", "clock_offset_us")
     ID_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     HUNG_THREADS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_OFFSET_US_FIELD_NUMBER: _ClassVar[int]
     id: str
     actions: _containers.RepeatedScalarFieldContainer[str]
     slots: int
     running: int
     hung_threads: int
-    def __init__(self, id: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., slots: _Optional[int] = ..., running: _Optional[int] = ..., hung_threads: _Optional[int] = ...) -> None: ...
+    clock_offset_us: int
+    def __init__(self, id: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., slots: _Optional[int] = ..., running: _Optional[int] = ..., hung_threads: _Optional[int] = ..., clock_offset_us: _Optional[int] = ...) -> None: ...
 
 class Alert(_message.Message):
     __slots__ = ("name", "labels", "summary")

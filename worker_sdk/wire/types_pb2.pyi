@@ -19,6 +19,8 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REASON_IN_DOUBT: _ClassVar[Reason]
     REASON_STALE_TOKEN: _ClassVar[Reason]
     REASON_RUN_EXPIRED: _ClassVar[Reason]
+    REASON_DUPLICATE: _ClassVar[Reason]
+    REASON_NOT_DUE: _ClassVar[Reason]
 
 class ScheduleType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -110,6 +112,8 @@ REASON_LIMIT_EXCEEDED: Reason
 REASON_IN_DOUBT: Reason
 REASON_STALE_TOKEN: Reason
 REASON_RUN_EXPIRED: Reason
+REASON_DUPLICATE: Reason
+REASON_NOT_DUE: Reason
 SCHEDULE_TYPE_UNSPECIFIED: ScheduleType
 SCHEDULE_TYPE_DELAYED: ScheduleType
 SCHEDULE_TYPE_SCHEDULED: ScheduleType
@@ -202,7 +206,7 @@ class Policy(_message.Message):
     def __init__(self, expires_in_us: _Optional[int] = ..., start_within_us: _Optional[int] = ..., timeout_us: _Optional[int] = ..., jitter_us: _Optional[int] = ..., priority: _Optional[int] = ..., missed: _Optional[_Union[Missed, str]] = ..., overlap: _Optional[_Union[Overlap, str]] = ..., on_uncertain: _Optional[_Union[OnUncertain, str]] = ..., retry: _Optional[_Union[Retry, _Mapping]] = ...) -> None: ...
 
 class Definition(_message.Message):
-    __slots__ = ("action", "payload_json", "task_id", "key", "labels", "delay_us", "at", "cron", "interval_us", "zone", "start_at", "end_at", "policy", "applied_from", "dedupe", "traceparent")
+    __slots__ = ("action", "payload_json", "task_id", "key", "labels", "delay_us", "at", "cron", "interval_us", "zone", "start_at", "end_at", "policy", "applied_from", "dedupe", "traceparent", "guarded")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -226,6 +230,7 @@ class Definition(_message.Message):
     APPLIED_FROM_FIELD_NUMBER: _ClassVar[int]
     DEDUPE_FIELD_NUMBER: _ClassVar[int]
     TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
+    GUARDED_FIELD_NUMBER: _ClassVar[int]
     action: str
     payload_json: str
     task_id: str
@@ -242,7 +247,8 @@ class Definition(_message.Message):
     applied_from: str
     dedupe: bool
     traceparent: str
-    def __init__(self, action: _Optional[str] = ..., payload_json: _Optional[str] = ..., task_id: _Optional[str] = ..., key: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., delay_us: _Optional[int] = ..., at: _Optional[str] = ..., cron: _Optional[str] = ..., interval_us: _Optional[int] = ..., zone: _Optional[str] = ..., start_at: _Optional[str] = ..., end_at: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., applied_from: _Optional[str] = ..., dedupe: bool = ..., traceparent: _Optional[str] = ...) -> None: ...
+    guarded: bool
+    def __init__(self, action: _Optional[str] = ..., payload_json: _Optional[str] = ..., task_id: _Optional[str] = ..., key: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., delay_us: _Optional[int] = ..., at: _Optional[str] = ..., cron: _Optional[str] = ..., interval_us: _Optional[int] = ..., zone: _Optional[str] = ..., start_at: _Optional[str] = ..., end_at: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., applied_from: _Optional[str] = ..., dedupe: bool = ..., traceparent: _Optional[str] = ..., guarded: bool = ...) -> None: ...
 
 class Schedule(_message.Message):
     __slots__ = ("id", "version", "definition", "state", "run_id", "next_at_us")

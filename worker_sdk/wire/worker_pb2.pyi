@@ -54,18 +54,20 @@ class Lease(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., token: _Optional[int] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("sequence", "slots", "leases", "prefetch", "hung_threads")
+    __slots__ = ("sequence", "slots", "leases", "prefetch", "hung_threads", "wall_us")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     LEASES_FIELD_NUMBER: _ClassVar[int]
     PREFETCH_FIELD_NUMBER: _ClassVar[int]
     HUNG_THREADS_FIELD_NUMBER: _ClassVar[int]
+    WALL_US_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     slots: int
     leases: _containers.RepeatedCompositeFieldContainer[Lease]
     prefetch: int
     hung_threads: int
-    def __init__(self, sequence: _Optional[int] = ..., slots: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ..., prefetch: _Optional[int] = ..., hung_threads: _Optional[int] = ...) -> None: ...
+    wall_us: int
+    def __init__(self, sequence: _Optional[int] = ..., slots: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ..., prefetch: _Optional[int] = ..., hung_threads: _Optional[int] = ..., wall_us: _Optional[int] = ...) -> None: ...
 
 class AuthorityFrame(_message.Message):
     __slots__ = ("clock_trusted", "renewals", "deliveries", "replies", "revocations", "wakes")

@@ -6,9 +6,9 @@ same token.
 
 import heapq
 
-from authority.clock.bound import drift_us
 from authority.clock.gate import gate
 from authority.clock.units import Utc
+from authority.core.dispatch import grants
 from authority.core.dispatch.rate_limits import Allowance
 from authority.core.dispatch.ready_queue import Place, Work
 from authority.core.model.cursor import Cursor
@@ -19,7 +19,6 @@ from authority.core.runs import attempts, losses
 from authority.core.schedules import cursors
 from authority.core.storage.transaction import Transaction
 from worker_sdk.enums import Overlap, Verdict
-from worker_sdk.wire import types_pb2 as types
 
 
 class Dispatcher:
@@ -136,9 +135,11 @@ class Dispatcher:
             self._leave_to_timer(work)
             return False
         ttl_us = losses.ttl_us(run, session)
-        attempts.begin(tx, run, self._grants.get((session, ttl_us)) or self._new_grant(session, ttl_us), session)
+        if (grant := self._grants.get((session, ttl_us))) is None:
+            grant = self._grants[session, ttl_us] = grants.new_grant(tx, session.worker, ttl_us)
+        attempts.begin(tx, run, grant, session)
         ready.leave(work)
-        self._deliver(run, session)
+        grants.describe_delivery(tx, run, session, tx.frames[session].deliveries.add())
         return True
 
     def _would_overlap(self, work: Work, definition: Definition) -> bool:
@@ -163,7 +164,7 @@ class Dispatcher:
         return None
 
     def _has_lost_place(self, run: Run, place: Place) -> bool:
-        """A cursor queues at the first boundary that it missed. Its run is due at the last, and may be behind others."""
+        """A cursor queues at the first boundary that it missed. Its run is due at the last, so others may be ahead."""
         if place.fence_key is None or run.not_before <= place.not_before:
             return False
         return place.fence_key in self._state.ready.behind or self._may_be_overtaken(
@@ -181,55 +182,6 @@ class Dispatcher:
             self._keys_in_flux.add(run.fence_key)
         self._state.ready.leave(run)
         self._state.timers.put(run, at, run.accepted)
-
-    def _new_grant(self, session: Session, ttl_us: int) -> Grant:
-        tx = self._tx
-        earliest, latest = self._bound
-        claim = types.Claim(
-            worker=session.worker, token=tx.token, authority_version=self._state.head.term, lease_ttl_us=ttl_us
-        )
-        claim.clock.earliest_us = int(earliest)
-        claim.clock.latest_us = int(latest)
-        claim.clock.offset_us = tx.now.offset_us
-        claim.clock.source = tx.now.source
-        grant = Grant(session.worker, tx.token, ttl_us, earliest, claim.SerializeToString())
-        self._grants[session, ttl_us] = grant
-        return grant
-
-    def _deliver(self, run: Run, session: Session) -> None:
-        tx = self._tx
-        definition = run.definition
-        delivery = tx.frames[session].deliveries.add()
-        lease = delivery.lease
-        lease.run_id = run.id
-        lease.token = tx.token
-        delivery.attempt = run.attempt
-        delivery.heartbeat = session.heartbeat
-        delivery.authority_version = self._state.head.term
-        delivery.schedule_id = definition.schedule_id
-        delivery.fence_key = run.fence_key
-        delivery.scheduled_at_us = int(run.scheduled_at)
-        delivery.definition.MergeFromString(definition.encoded)
-        if len(self._state.leases.by_worker[session.worker]) > session.slots:
-            delivery.prefetched = True
-        if run.stalled:
-            delivery.lease_ttl_us = run.claims[-1].grant.ttl_us
-        if run.step_count:
-            delivery.has_steps = True
-        if run.span:
-            delivery.span.first_us = int(run.span.first)
-            delivery.span.last_us = int(run.span.last)
-            delivery.span.count = run.span.size
-        if definition.policy.window_us is not None:
-            # The worker counts from when it sent its heartbeat, which was at least this long ago.
-            since_us = tx.now.mono - session.heard_at
-            counted_from = self._bound.latest - (since_us - drift_us(since_us))
-            if run.is_first_start and (start_by := run.start_by) is not None:
-                delivery.start_for_us = start_by - counted_from
-            if (expires_at := run.expires_at) is not None:
-                delivery.expires_at_us = int(expires_at)
-                delivery.fresh_for_us = expires_at - counted_from
-        tx.count("run_dispatched")
 
 
 def _can_wait_at_a_worker(work: Work) -> bool:

@@ -20,6 +20,8 @@ def arm_changed(tx: Transaction) -> None:
             timers.discard(work)
         if state.overlapping:
             _stop_waiting_for_overlap(tx, work)
+        if state.untriggered:
+            state.untriggered.pop(work, None)
         if state.kept_apart and isinstance(work, Run):
             state.kept_apart.pop(work, None)
         if isinstance(work, Cursor):

@@ -63,10 +63,12 @@ def _wake_run(tx: Transaction, run: Run, earliest: Utc) -> None:
         lifecycle.resume(tx, run)
     else:
         definition = run.definition
-        key = run.fence_key if run.key_held_since is None else None
-        tx.state.ready.join(
-            run, Place(run.not_before, run.accepted, definition.policy.priority, definition.action, key)
-        )
+        if definition.guarded:
+            tx.state.untriggered[run] = earliest
+        else:
+            key = run.fence_key if run.key_held_since is None else None
+            place = Place(run.not_before, run.accepted, definition.policy.priority, definition.action, key)
+            tx.state.ready.join(run, place)
         if deadline is not None:
             tx.state.timers.put(run, deadline, run.accepted)
 

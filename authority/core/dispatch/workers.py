@@ -3,7 +3,7 @@
 from collections import deque
 from hashlib import sha256
 
-from authority.clock.units import Mono
+from authority.clock.units import Mono, Utc
 from authority.core.dispatch import rewind
 from authority.core.model import limits
 from authority.core.model.definition import Retry
@@ -13,15 +13,22 @@ from authority.core.schedules.validate import check_retry
 from authority.core.storage.buffer import BatchFull
 from authority.core.storage.transaction import Transaction
 from worker_sdk.errors import InvalidRequest
+from worker_sdk.values import MAX_INSTANT_US
 from worker_sdk.wire import worker_pb2 as work
 
 _SECRET_CHARS = 16
 
 
-def session_for(hello: work.Hello, arrived: Mono) -> Session:
-    limits.check_name(hello.name, "the worker's name", 128)
-    if len(hello.secret) < _SECRET_CHARS:
+def worker_id(name: str, secret: str) -> str:
+    """Records show this id, and nobody can get from it to the secret that claims it."""
+    limits.check_name(name, "the worker's name", 128)
+    if len(secret) < _SECRET_CHARS:
         raise InvalidRequest(f"the worker's secret must have at least {_SECRET_CHARS} characters")
+    return f"{name}/{sha256(secret.encode()).hexdigest()[:16]}"
+
+
+def session_for(hello: work.Hello, arrived: Mono) -> Session:
+    worker = worker_id(hello.name, hello.secret)
     limits.check_count(len(hello.handlers), limits.HANDLERS_PER_WORKER, "handlers")
     for handler in hello.handlers:
         limits.check_name(handler.action, "action")
@@ -29,8 +36,6 @@ def session_for(hello: work.Hello, arrived: Mono) -> Session:
             check_retry(handler.retry)
         if handler.rate:
             limits.check_duration(handler.rate_period_us, "a rate's period", limits.MIN_INTERVAL_US)
-    # Records show this id, and nobody can get from it to the secret that claims it.
-    worker = f"{hello.name}/{sha256(hello.secret.encode()).hexdigest()[:16]}"
     handlers = {handler.action: handler for handler in hello.handlers}
     retries = {action: Retry.of(handler.retry) or Retry() for action, handler in handlers.items()}
     return Session(worker, limits.check_ttl(hello.lease_ttl_us), handlers, retries, arrived)
@@ -82,6 +87,7 @@ def heartbeat(tx: Transaction, session: Session, beat: work.Heartbeat, arrived: 
     session.slots = beat.slots
     session.prefetch = beat.prefetch if beat.slots else 0
     session.hung_threads = beat.hung_threads
+    session.clock_offset_us = _clock_offset_us(tx, beat, arrived)
     losses.reconsider_kept_apart(tx)  # This worker may have a place for one.
     renewal = tx.frames[session].renewals.add(heartbeat=beat.sequence)
     held = tx.state.leases.held_by(session.worker)
@@ -90,3 +96,11 @@ def heartbeat(tx: Transaction, session: Session, beat: work.Heartbeat, arrived: 
         if run is not None and run.lease is not None and run.lease.token == lease.token and not run.revoked:
             tx.state.leases.renew(run.lease, tx.now.mono)
             renewal.leases.append(lease)
+
+
+def _clock_offset_us(tx: Transaction, beat: work.Heartbeat, arrived: Mono) -> int | None:
+    bound = tx.now.trusted
+    if bound is None or not 0 < beat.wall_us <= MAX_INSTANT_US:
+        return None
+    middle = bound.earliest + (bound.latest - bound.earliest) // 2
+    return Utc(beat.wall_us) - (middle - (tx.now.mono - arrived))

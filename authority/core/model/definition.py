@@ -15,6 +15,7 @@ from worker_sdk.wire import types_pb2 as types
 
 _RECURRING = (ScheduleType.CRON, ScheduleType.INTERVAL)
 _RECORD_BYTES = 300  # What a record costs in ids, keys and index entries.
+_NAMED_FIELDS = ("action", "task_id", "key", "labels", "guarded")
 _TIMING_FIELDS = ("delay_us", "at", "cron", "interval_us", "zone", "start_at", "end_at")
 
 
@@ -72,6 +73,7 @@ class Definition(NamedTuple):
     applied_from: str
     type: ScheduleType
     recurs: bool
+    guarded: bool  # True if guards claim its runs, so that no worker is sent one.
     shared_fence_key: str | None  # The fence key that its runs have in common, if they do.
     policy: Policy
     payload_digest: bytes
@@ -98,6 +100,7 @@ class Definition(NamedTuple):
             message.applied_from,
             kind,
             recurs,
+            message.guarded,
             key or (task_id if recurs and policy.overlap is not Overlap.ALLOW else None),
             policy,
             payload_digest,
@@ -123,7 +126,8 @@ class Definition(NamedTuple):
             message = self.message()
             recurrence = message.interval_us or (message.cron, message.zone or "UTC")
         task_id = self.task_id if self.task_id != self.schedule_id else ""
-        return self.action, self.payload_digest, self.key, self.labels, recurrence, task_id
+        work = (self.action, self.payload_digest, self.key, self.labels, recurrence, task_id)
+        return (*work, "guarded") if self.guarded else work
 
     def differences(self, other: "Definition") -> list[str]:
         """The options that differ, by the names that a user knows."""
@@ -131,7 +135,7 @@ class Definition(NamedTuple):
         pairs = {name: (getattr(ours, name), getattr(theirs, name)) for name in _TIMING_FIELDS}
         pairs["zone"] = (ours.zone or "UTC", theirs.zone or "UTC")
         pairs["payload"] = (self.payload_digest, other.payload_digest)
-        pairs |= {name: (getattr(self, name), getattr(other, name)) for name in ("action", "task_id", "key", "labels")}
+        pairs |= {name: (getattr(self, name), getattr(other, name)) for name in _NAMED_FIELDS}
         pairs |= zip(Policy._fields, zip(self.policy, other.policy, strict=True), strict=True)
         del pairs["window_us"]
         return [name.removesuffix("_us") for name, (a, b) in pairs.items() if a != b]

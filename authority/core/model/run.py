@@ -21,7 +21,7 @@ FINISHED_STATES = frozenset(state for state in RunState if state.finished)
 TRANSITIONS: dict[tuple[RunState, RunState], str] = {
     (READY, RUNNING): "claimed",
     (READY, IN_DOUBT): "ends with a doubt open",
-    (READY, FAILED): "last try not performed",
+    (READY, FAILED): "late report of its last try",
     (READY, EXPIRED): "too late",
     (READY, CANCELLED): "cancelled",
     (READY, SKIPPED): "missed or overlapped",
@@ -37,9 +37,9 @@ TRANSITIONS: dict[tuple[RunState, RunState], str] = {
     (IN_DOUBT, READY): "resolved, or retried",
     (IN_DOUBT, FAILED): "resolved, out of attempts",
     (IN_DOUBT, CANCELLED): "resolved, was cancelled",
-    (FAILED, READY): "retried",
+    (FAILED, READY): "retried, or taken over",
     (CANCELLED, READY): "retried or revived",
-    (EXPIRED, READY): "backfilled",
+    (EXPIRED, READY): "backfilled, or taken over",
     (SKIPPED, READY): "backfilled",
 }
 

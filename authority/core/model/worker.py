@@ -10,7 +10,7 @@ from worker_sdk.wire import worker_pb2 as work
 
 @dataclass(slots=True, eq=False)
 class Session:
-    """One stream from one worker."""
+    """One stream from one worker; or one call from a guard, which stands for a worker with one slot."""
 
     worker: str
     ttl_us: int
@@ -21,6 +21,7 @@ class Session:
     slots: int = 0
     prefetch: int = 0  # How many runs it will queue beyond its slots.
     hung_threads: int = 0
+    clock_offset_us: int | None = None  # Its wall clock minus true time. No decision reads this.
     closed: bool = False
 
 

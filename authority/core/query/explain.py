@@ -9,6 +9,7 @@ from authority.core.model.schedule import Schedule
 from authority.core.query import views
 from authority.core.state import State
 from authority.core.storage.transaction import Transaction
+from authority.timetable.boundaries import Span
 from worker_sdk import codes
 from worker_sdk.enums import RunState, ScheduleState, Verdict
 from worker_sdk.errors import NotFound
@@ -63,6 +64,10 @@ def _where(tx: Transaction, run: Run) -> str:
     match run.state:
         case RunState.READY if run.is_paused:
             return "Its schedule is paused."
+        case RunState.READY if run.definition.guarded:
+            return "It waits for its guard's next trigger, which will replay what is finished and go on."
+        case RunState.FAILED if run.definition.guarded and not run.cancelled:
+            return f"It ended FAILED: {run.error}. Another trigger for the same run may take it over."
         case RunState.READY:
             return _why_waiting(tx, run, run.definition.action, run.due_at, run.deadline)
         case RunState.RUNNING if run.lease and run.lease.awaits_clock and tx.now.trusted is None:
@@ -105,6 +110,8 @@ def _what_was_skipped(run: Run) -> str:
 
 def _why_schedule(tx: Transaction, schedule: Schedule, cursor: Cursor, boundary: Utc) -> str:
     owed = cursor.timetable.span(cursor.position, tx.now.mark)
+    if schedule.definition.guarded:
+        return _why_expected(schedule, boundary, owed)
     overdue = ""
     if owed is not None:
         overdue = (
@@ -114,6 +121,17 @@ def _why_schedule(tx: Transaction, schedule: Schedule, cursor: Cursor, boundary:
     if schedule.state is ScheduleState.PAUSED:
         return f"{overdue}It is paused."
     return overdue + _why_waiting(tx, cursor, schedule.definition.action, cursor.due_at(boundary), None)
+
+
+def _why_expected(schedule: Schedule, boundary: Utc, missed: Span | None) -> str:
+    if schedule.state is ScheduleState.PAUSED:
+        return "It is paused, so its guard lets nobody in."
+    if missed is None:
+        return f"It is a guard's schedule. The next trigger is expected at {stamp(boundary)}."
+    return (
+        f"It is a guard's schedule, and no trigger has come since before {stamp(missed.first)}. "
+        f"Boundaries missed: {missed.size:,}. Check its scheduler, or cancel the schedule if the job is retired."
+    )
 
 
 def _why_waiting(tx: Transaction, work: Work, action: str, due_at: Utc, deadline: Utc | None) -> str:

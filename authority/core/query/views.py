@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from authority.clock.gate import Now, gate
 from authority.clock.units import Utc
+from authority.core.dispatch.ready_queue import Work
 from authority.core.model.run import Run
 from authority.core.model.schedule import Schedule
 from authority.core.state import State
@@ -59,6 +60,7 @@ def status(state: State) -> api.Status:
             slots=session.slots,
             running=len(state.leases.held_by(worker)),
             hung_threads=session.hung_threads,
+            clock_offset_us=session.clock_offset_us,
         )
         for worker, session in list(state.sessions.items())[:_SHOWN]
     ]
@@ -89,6 +91,16 @@ def longest_waits(state: State, now: Now) -> dict[str, tuple[int, str]]:
 def due_without_worker(state: State) -> dict[str, int]:
     """By action that no connected worker handles: how much is due."""
     return {action: count for action, count in state.ready.backlog.items() if action not in state.sessions_by_action}
+
+
+def missed_triggers(state: State, now: Now, patience_us: int) -> list[tuple[Work, int]]:
+    """The guarded work whose trigger is overdue, each with how long it has waited. Expiry ends the patience too."""
+    missed = []
+    for work, since in state.untriggered.items():
+        definition = work.definition if isinstance(work, Run) else work.schedules[0].definition
+        if now.mark - since >= min(patience_us, definition.policy.expires_in_us or patience_us):
+            missed.append((work, now.mark - since))
+    return missed
 
 
 class Doubts(NamedTuple):

@@ -28,6 +28,7 @@ def begin(tx: Transaction, run: Run, grant: Grant, session: Session) -> None:
     state.ready.take_key(run.fence_key, run.id)
     state.leases.add(run, tx.now.mono)
     tx.save_claim(run)
+    tx.count("run_dispatched")
 
 
 def leased_run(tx: Transaction, session: Session, lease: work.Lease, *, even_revoked: bool = False) -> Run:
@@ -174,8 +175,7 @@ def _hold_for_operator(tx: Transaction, run: Run, hold: types.Hold) -> None:
 
 def _suspend(tx: Transaction, run: Run, report: work.Finish) -> None:
     if report.retry_after_us:
-        now = tx.now.mark if tx.now.bound is None else tx.now.bound.latest
-        run.throttled_until = now + report.retry_after_us
+        _throttle(tx, run, report.retry_after_us)
     slots = tuple(dict.fromkeys(slot_of(wait.kind, wait.name) for wait in report.waits))
     if run.cancelled or any(slot not in run.open_steps for slot in slots):
         hand_back(tx, run, "suspended")  # An event came while the handler was winding down.
@@ -222,7 +222,9 @@ def _end_lease(tx: Transaction, run: Run, ending: str) -> None:
         losses.reconsider_kept_apart(tx)
 
 
-def carry_on(tx: Transaction, run: Run, *, charged: bool, final: bool = False, retry_after_us: int = 0) -> None:
+def carry_on(
+    tx: Transaction, run: Run, *, charged: bool, final: bool = False, retry_after_us: int = 0, by_operator: bool = False
+) -> None:
     """Decide what follows an attempt that did not succeed, or a doubt that has been resolved."""
     retry = run.retry or Retry()
     is_stopped = final or run.cancelled
@@ -244,6 +246,10 @@ def carry_on(tx: Transaction, run: Run, *, charged: bool, final: bool = False, r
             lifecycle.conclude(tx, run, CANCELLED, "it was cancelled")
         else:
             lifecycle.conclude(tx, run, FAILED)
+            run.cancelled = run.definition.guarded and run.state is FAILED  # No later trigger may take it over.
+        return
+    if run.definition.guarded and not doubts:
+        _leave_to_next_trigger(tx, run, retry_after_us, by_operator)
         return
 
     pause_us = max(retry_after_us, _backoff_us(run, retry)) if charged else 0
@@ -252,6 +258,22 @@ def carry_on(tx: Transaction, run: Run, *, charged: bool, final: bool = False, r
         pause_us = max(pause_us, run.claims[-1].grant.ttl_us)
     run.resumes = not charged and run.attempt > 0
     lifecycle.resume(tx, run, pause_us)
+
+
+def _leave_to_next_trigger(tx: Transaction, run: Run, retry_after_us: int, by_operator: bool) -> None:
+    """Nothing says that another trigger will come, so a guarded run keeps no key and has failed until one does."""
+    if by_operator:
+        lifecycle.release_key(tx, run)
+        lifecycle.resume(tx, run)
+        return
+    if retry_after_us:
+        _throttle(tx, run, retry_after_us)
+    lifecycle.conclude(tx, run, FAILED, None if run.error else run.claims[-1].ending)
+
+
+def _throttle(tx: Transaction, run: Run, retry_after_us: int) -> None:
+    now = tx.now.mark if tx.now.bound is None else tx.now.bound.latest
+    run.throttled_until = now + retry_after_us
 
 
 def _backoff_us(run: Run, retry: Retry) -> int:

@@ -37,7 +37,7 @@ def resolve(tx: Transaction, request: api.ResolveEffectRequest, large_result: La
     tx.log("effect_resolved", run=run.id, effect=step.name, performed=request.performed, by=by)
     if resumes:
         run.hold = None
-        attempts.carry_on(tx, run, charged=False)
+        attempts.carry_on(tx, run, charged=False, by_operator=True)
     else:
         tx.save_run(run)
     return run

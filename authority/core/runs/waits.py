@@ -20,6 +20,8 @@ def begin(tx: Transaction, session: Session, request: work.Request) -> types.Ste
     wanted = request.begin_wait
     _check(wanted)
     run = attempts.leased_run(tx, session, request.lease)
+    if run.definition.guarded:
+        raise InvalidRequest(f"a guard cannot wait for {wanted.name!r}, since nothing would wake its caller")
     step = steps.find_or_new(tx, run, wanted.kind, wanted.name)
     if not request.HasField("order"):
         steps.refuse_if_pinned(tx, run, step, request)
@@ -116,6 +118,8 @@ def send_event(tx: Transaction, request: api.SendEventRequest, large_value: Larg
         return True
     if run.state.finished:
         raise Conflict(f"the run {run.id!r} is {run.state}, and takes no more events")
+    if run.definition.guarded:
+        raise Conflict(f"the run {run.id!r} is a guard's, which cannot wait for an event")
     step = steps.find_or_new(tx, run, types.STEP_KIND_EVENT, request.name)
     is_over = step.state in (types.STEP_STATE_DONE, types.STEP_STATE_TIMED_OUT) or step.HasField("pinned")
     if is_over or any(_is_due(tx, wait) for wait in (step, *_rivals(tx, run, step))):

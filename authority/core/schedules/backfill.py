@@ -107,4 +107,5 @@ def _recurring(tx: Transaction, schedule_id: str) -> tuple[Schedule, Cursor]:
     if not schedule.definition.recurs:
         raise InvalidRequest(f"the schedule {schedule_id!r} runs once, so it has nothing to backfill")
     control.check_live(schedule)
+    control.check_makes_own_runs(schedule)
     return schedule, tx.state.cursors[schedule.definition.task_id]

@@ -33,6 +33,11 @@ def check_live(schedule: Schedule) -> None:
         raise Conflict(f"the schedule {schedule.id!r} is {schedule.state}")
 
 
+def check_makes_own_runs(schedule: Schedule) -> None:
+    if schedule.definition.guarded:
+        raise Conflict(f"the schedule {schedule.id!r} is a guard's. Only its own scheduler can start a run")
+
+
 def _cancel(tx: Transaction, schedule: Schedule, call_id: str) -> bool:
     """An attempt in flight may finish, so that a handler can cancel its own schedule."""
     runs = ownership.runs_only_for(tx, schedule)
@@ -87,6 +92,7 @@ def trigger(tx: Transaction, request: api.TriggerScheduleRequest) -> Run:
     if run is not None and request.call_id in run.calls:
         return run
     check_live(schedule)
+    check_makes_own_runs(schedule)
     if run is None:
         tx.refuse_if(tx.state.work_refusal)
         run = lifecycle.new(tx, run_id, definition, None)

@@ -16,6 +16,8 @@ from authority.core.storage.transaction import Transaction
 from worker_sdk.enums import ScheduleState
 from worker_sdk.errors import Conflict
 
+Plan = recurring.Plan | one_time.Plan
+
 
 class Created(NamedTuple):
     schedule: Schedule
@@ -44,33 +46,44 @@ def create(tx: Transaction, wanted: Creation) -> Created:
     if wanted.large_payload or not is_live:
         tx.refuse_if(tx.state.work_refusal)
 
-    plan: recurring.Plan | one_time.Plan
+    plan: Plan
     if definition.recurs:
         plan = recurring.plan(tx, definition, existing)
     else:
         plan = one_time.plan(tx, definition, existing, wanted)
-    is_paused = existing is not None and existing.state is ScheduleState.PAUSED
-    state = ScheduleState.PAUSED if is_paused else ScheduleState.ACTIVE
     if wanted.dry_run:
-        return Created(Schedule(definition.schedule_id, definition, state=state), True, existing is None)
+        planned = Schedule(definition.schedule_id, definition, state=_live_state(existing))
+        return Created(planned, True, existing is None)
 
     if wanted.large_payload and wanted.large_payload.reference == definition.payload_reference:
         tx.store_value(wanted.large_payload)
     if tx.state.set_aside:
         recovery.discard_set_aside(tx, definition.schedule_id, definition.task_id)
+    return Created(install(tx, existing, definition, plan, wanted.call_id), True, existing is None)
+
+
+def install(tx: Transaction, existing: Schedule | None, definition: Definition, plan: Plan, call_id: str) -> Schedule:
+    """Give the schedule this definition, and carry out its plan."""
     if existing is None:
-        schedule = Schedule(definition.schedule_id, definition, 0, (wanted.call_id,))
+        schedule = Schedule(definition.schedule_id, definition, 0, (call_id,))
     else:
         schedule = existing
+        state = _live_state(existing)
         if not plan.keeps(existing):
             ownership.leave_for_replacement(tx, existing, definition.task_id)
-        schedule.calls = with_call(existing.calls, wanted.call_id)
+        schedule.calls = with_call(existing.calls, call_id)
         schedule.definition = definition
         schedule.state = state
     schedule.accepted = tx.state.next_accepted()
     plan.apply(tx, schedule)
     tx.count("schedule_created")
-    return Created(schedule, True, existing is None)
+    return schedule
+
+
+def _live_state(existing: Schedule | None) -> ScheduleState:
+    """A paused schedule stays paused through a replace."""
+    is_paused = existing is not None and existing.state is ScheduleState.PAUSED
+    return ScheduleState.PAUSED if is_paused else ScheduleState.ACTIVE
 
 
 def look_ahead(tx: Transaction, wanted: Creation) -> None:

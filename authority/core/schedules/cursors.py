@@ -28,6 +28,8 @@ def wake(tx: Transaction, cursor: Cursor) -> None:
         cursor.skips = cursor.skips[1:]
         write_off(tx, cursor, definition, skip.until, SKIPPED, skip.why)
         save_or_finish(tx, cursor)
+    elif definition.guarded:
+        tx.state.untriggered[cursor] = cursor.next
     else:
         due_at = cursor.due_at(cursor.next)
         place = Place(

@@ -105,7 +105,7 @@ def plan(tx: Transaction, definition: Definition, existing: Schedule | None, wan
         return _join(tx, definition, tx.run(sharers[0].run_id), wanted)
     has_own_run = existing is not None and bool(existing.run_id) and existing.definition.task_id == task_id
     run = tx.find_run(existing.run_id if existing is not None and has_own_run else task_id)
-    if (twin := _find_twin(tx, definition, run)) is not None:
+    if (twin := _find_twin(tx, definition, existing, run)) is not None:
         return _join(tx, definition, twin, wanted)
     if run is None:
         if has_own_run and tx.find_run(task_id) is not None:
@@ -128,14 +128,15 @@ def plan(tx: Transaction, definition: Definition, existing: Schedule | None, wan
     return _join(tx, definition, run, wanted)
 
 
-def _find_twin(tx: Transaction, definition: Definition, known: Run | None) -> Run | None:
+def _find_twin(tx: Transaction, definition: Definition, existing: Schedule | None, known: Run | None) -> Run | None:
     """A run that another schedule of this task has had for the same date, under another id than the known run's."""
     id = definition.schedule_id
     task_id = definition.task_id
     if known is None or (task_id == id and known.schedule_ids == (id,)) or not definition.message().at:
         return None
-    if known.attempt and not definition.disagreements(known.definition):
-        return None
+    is_replaced = existing is not None and _is_replaced(existing, definition)
+    if known.attempt and not is_replaced and not definition.disagreements(known.definition):
+        return None  # The schedule will join the known run.
     other_ids = [other for other in known.schedule_ids if other != id]
     first_versions = [f"{task_id}:v{version}" for version in range(2, _VERSIONS_SEARCHED)]
     tx.prefetch(other_ids, first_versions)

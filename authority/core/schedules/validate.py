@@ -29,11 +29,13 @@ class Creation(NamedTuple):
     dry_run: bool
 
 
-def validate(item: api.CreateSchedule) -> Creation:
+def validate(item: api.CreateSchedule, *, is_for_guard: bool = False) -> Creation:
     limits.check_call_id(item.call_id)
     named = item.HasField("id")
     schedule_id = limits.check_name(item.id, "id") if named else minted_id(item.call_id)
     message = item.definition
+    if message.guarded and not is_for_guard:
+        raise InvalidRequest("a guarded schedule is made by entering its guard")
     kind = codes.schedule_type(message)
     _check_names(message, schedule_id)
     at = _complete_timing(message, kind)

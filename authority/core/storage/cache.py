@@ -147,6 +147,8 @@ class Cache:
                 return None
             if work in state.ready.places or work in state.undated or work in state.kept_apart:
                 return None
+            if work in state.untriggered:
+                return None
             if isinstance(work, Run) and work.lease:
                 return None
             if at is not None and (wake_at is None or at < wake_at):

@@ -18,7 +18,7 @@ from authority.core.model.values import LargeValue
 from authority.core.model.worker import NamedLease, Session
 from authority.core.query.indexes import Index, work_term
 from authority.core.state import State
-from authority.core.storage import costs, keys, large_values, step_records
+from authority.core.storage import census, costs, keys, large_values, step_records
 from authority.core.storage.buffer import BatchFull, Buffer, Unreadable
 from authority.core.storage.cache import Cache
 from authority.core.storage.finished import Finished
@@ -132,6 +132,12 @@ class Transaction:
         """The unfinished runs of a task."""
         self.cache.load(task_id)
         return self.state.runs_of(task_id)
+
+    def find_key_holder(self, fence_key: str) -> str | None:
+        """The id of the run that holds a fence key."""
+        if census.HOLDERS in self.state.evicted:
+            self.cache.load_holders([fence_key])
+        return self.state.ready.holders.get(fence_key)
 
     def find_same_work(self, definition: Definition) -> Schedule | None:
         """A live schedule that `idempotent` takes to be the same as this one."""

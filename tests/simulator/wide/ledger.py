@@ -1,6 +1,6 @@
 """Follows what reaches the store, and judges each commit by the rules of ownership, order and dates."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
@@ -38,6 +38,7 @@ class Schedule(NamedTuple):
     run_id: str
     definition: types.Definition
     task_id: str
+    accepted: int
 
 
 class Ledger(Witness):
@@ -48,6 +49,7 @@ class Ledger(Witness):
         self.cancelled_by_hand = set()
         self.enqueued = {}  # By payload: when the call was made, and when it was answered.
         self._being_cancelled = set()  # A cancel may stop a schedule's runs some commits before the schedule.
+        self.retired_guards = Counter()  # By name: how often a guard with a cron expression has been forgotten.
         self.commits = 0
         self.changed = set()  # Each is the name of one of the two dicts below, and an id.
         self.reread()
@@ -69,6 +71,9 @@ class Ledger(Witness):
         self.changed.update(("stored_runs", id) for id, run in self.stored_runs.items() if before.get(id) != run)
         self.changed.update(
             ("stored_schedules", id) for id, one in self.stored_schedules.items() if schedules_before.get(id) != one
+        )
+        self.retired_guards.update(
+            id for id, one in schedules_before.items() if one.definition.guarded and id not in self.stored_schedules
         )
         self._note_timetables(self.head().clock_mark_us)
         for id, run in self.stored_runs.items():
@@ -135,7 +140,9 @@ class Ledger(Witness):
             is_same = old.record.accepted == run.record.accepted and old.definition == run.definition
             is_declined = not now.attempt and now.claims
             self.demand(is_same or is_declined, "ownership", "%s had started, and has been overwritten", id)
-        if run.record.cancelled and not (old and old.record.cancelled) and id not in self.cancelled_by_hand:
+        is_final_failure = run.definition.guarded and now.state == types.RUN_STATE_FAILED  # It has the same mark.
+        is_newly_cancelled = run.record.cancelled and not (old and old.record.cancelled) and not is_final_failure
+        if is_newly_cancelled and id not in self.cancelled_by_hand:
             going = [self.stored_schedules.get(name) for name in self._being_cancelled]
             staying = [one for one in self._live_schedules_of(run) if not any(one is other for other in going)]
             self.demand(not staying, "ownership", "%s was cancelled under a live schedule", id)
@@ -171,7 +178,9 @@ class Ledger(Witness):
     def _judge_first_start(self, run):
         id = run.record.run.id
         others = [other for other in self.stored_runs.values() if other is not run]
-        if run.recurs:
+        if run.definition.guarded:
+            self.demand(run.record.run.claims[-1].worker[:6] != "worker", "ownership", "a worker was sent %s", id)
+        elif run.recurs:
             self._judge_boundary(run, [other for other in others if other.task_id == run.task_id and other.recurs])
         elif owners := self._live_schedules_of(run):
             is_owners = any(owner.definition == run.definition for owner in owners)
@@ -181,7 +190,14 @@ class Ledger(Witness):
         for other in others:
             self.demand(not self._are_twins(run, other), "ownership", "%s repeats %s", id, other.record.run.id)
             if run.definition.key and other.definition.key == run.definition.key and self._is_in_line(other):
-                self.demand(run.order < other.order, "order", "%s overtakes %s", id, other.record.run.id)
+                self.demand(self._place(run) < other.order, "order", "%s overtakes %s", id, other.record.run.id)
+
+    def _place(self, run):
+        """A boundary's run is made at its turn. Until then, it had the place of its schedule."""
+        schedule = self.stored_schedules.get(run.record.versioned.schedule_id)
+        if run.recurs and schedule is not None and not run.record.calls:
+            return min(run.order, (run.record.run.not_before_us, schedule.accepted))
+        return run.order
 
     def _are_twins(self, run, other):
         """True if both runs are one task's for one date, and no schedule that has had the other has asked for more."""
@@ -230,9 +246,11 @@ def _parse(key, data):
     for record in map(stored.Run.FromString, run_records):
         runs[record.run.id] = run = Run(record, *_definition_and_task(record))
         if record.HasField("schedule"):
-            schedules[record.run.id] = Schedule(record.schedule.state, record.run.id, run.definition, run.task_id)
+            inner = record.schedule
+            schedules[record.run.id] = Schedule(inner.state, record.run.id, run.definition, run.task_id, inner.accepted)
     for record in map(stored.Schedule.FromString, schedule_records):
-        schedules[record.versioned.schedule_id] = Schedule(record.state, record.run_id, *_definition_and_task(record))
+        schedule = Schedule(record.state, record.run_id, *_definition_and_task(record), record.accepted)
+        schedules[record.versioned.schedule_id] = schedule
     return runs, schedules
 
 

@@ -5,6 +5,7 @@ import contextlib
 import json
 from datetime import UTC, datetime
 
+from tests.simulator.wide import guards
 from tests.simulator.wide.ledger import LIVE, UNFINISHED
 from worker_sdk import ClockfenceError, Retry, StaleToken, codes
 from worker_sdk.values import instant
@@ -149,6 +150,23 @@ async def hold_a_lease(story):
             await story.client.is_current(lease.token, lease="profile")
 
 
+async def trigger_guard(story):
+    """Several hosts trigger one guard at about the same moment. Often it is one that has been triggered before."""
+    random = story.random
+    if not story.guard_calls or random.random() < 0.35:
+        when = random.choice(({}, {"due": _moment(story, -1, 0, 1, 2)}, {"cron": "* * * * *"}, {"cron": "*/2 * * * *"}))
+        options = {name: value for name, value in _options(story).items() if name in ("key", "labels", "expires_in")}
+        options |= {"wait": random.choice((0, 1, 3)), "ttl": random.choice((1, 4))}
+        story.guard_calls.append((random.choice(guards.NAMES), when | options))
+    name, options = random.choice(story.guard_calls[-2:])
+    for _ in range(random.randint(1, 3)):
+        caller = guards.GuardCaller(story, name, options)
+        story.guards.append(caller)
+        if random.random() < 0.3:
+            story.mistreat(caller.process)
+        await asyncio.sleep(random.choice((0, 0, 0.3)))
+
+
 async def explain(story):
     id = story.any_run_id()
     before = story.witness.stored_runs.get(id)
@@ -177,6 +195,7 @@ async def list_runs(story):
         return (
             not run.record.pruned
             and filters.get("schedule_id", run.task_id) in names
+            and filters.get("action", run.definition.action) == run.definition.action
             and filters.get("labels", {}).items() <= dict(run.definition.labels).items()
             and filters.get("state") in (None, codes.RUN_STATES.member(run.record.run.state))
             and filters.get("since", at) <= at <= filters.get("until", at)
@@ -251,6 +270,7 @@ WEIGHTS = {
     change_run: 4,
     answer_run: 2,
     hold_a_lease: 1,
+    trigger_guard: 7,
     explain: 3,
     list_runs: 5,
     list_schedules: 2,

@@ -43,6 +43,8 @@ class WideStory(Story):
         self.serials = itertools.count()
         self.created = []
         self.producers = []  # The serial numbers of each burst of enqueues, in order.
+        self.guards = []
+        self.guard_calls = []  # The name and options of each guard that has been triggered.
         self.is_still = True
         self._started = {}  # Serial numbers, in the order of their first starts.
         self._performed = Counter()  # By idempotency key.
@@ -63,8 +65,7 @@ class WideStory(Story):
         self._started.setdefault(serial)
 
         async def perform(permit):
-            self._performed[permit.idempotency_key] += 1
-            self.universe.demand(self._performed[permit.idempotency_key] == 1, "P6", "%s acted twice", run.id)
+            self.note_payment(run, permit)
             if script == "doubt":
                 raise TimeoutError
 
@@ -82,12 +83,34 @@ class WideStory(Story):
         if script == "fail" and run.attempt == 1:
             raise DoNotRetry
 
+    def note_payment(self, run, permit, may_repeat=False):
+        """Once the name of a retired guard has been forgotten, its latest boundary is new work again."""
+        payment = (permit.idempotency_key, self.witness.retired_guards[run.schedule_id])
+        self.universe.demand(not self._performed[payment], "P6", "%s acted twice", run.id)
+        self._performed[payment] += not may_repeat
+
+    def count(self, what):
+        self._done[what] += 1
+
+    def anyone(self):
+        callers = [caller for caller in self.guards if not caller.is_over]
+        return self.random.choice([*self.network.nodes, *self.workers, *callers]).process
+
+    def mistreat(self, process):
+        """Kill or freeze the process a little later."""
+        start_us = self.random.randrange(self.random.choice((20_000, 2_000_000)))
+        if self.random.random() < 0.5:
+            self._director.after(start_us, process.kill)
+        else:
+            self._director.after(start_us, process.pause)
+            self._director.after(start_us + self.random.choice((500_000, 6_000_000)), process.resume)
+
     async def _direct(self):
         random = self.random
         self.client = self._client()
         faults = asyncio.gather(*(self._fault() for _ in range(random.randint(0, 3))))
         for operation in random.choices(list(operations.WEIGHTS), operations.WEIGHTS.values(), k=random.randint(8, 22)):
-            self._done[operation.__name__] += 1
+            self.count(operation.__name__)
             await operations.perform(self, operation)
             await asyncio.sleep(random.choice((0, 0, 0.05, 0.6)))
         await faults
@@ -104,7 +127,7 @@ class WideStory(Story):
 
     async def _wind_up(self):
         """Nothing that is left may need more than an operator's ordinary help."""
-        while live := self._live_schedules() or self._unfinished():
+        while live := self._live_schedules() or self._unfinished() or self._callers_at_work():
             self.say("director", "still to end: %s", live)
             for id in self._live_schedules():
                 with contextlib.suppress(ClockfenceError):
@@ -131,7 +154,9 @@ class WideStory(Story):
             await self.client.resolve(id, "pay", performed=True, by="director")
         elif state == types.RUN_STATE_WAITING and "event" in run.definition.payload_json:
             await self.client.send_event(id, "go", "z" * self.random.choice((1, 3000)))
-        elif state == types.RUN_STATE_READY and run.record.run.not_before_us > self.universe.true_us + 3e6:
+        elif state == types.RUN_STATE_READY and (
+            run.definition.guarded or run.record.run.not_before_us > self.universe.true_us + 3e6
+        ):
             self.witness.cancelled_by_hand.add(id)
             await self.client.cancel_run(id)
 
@@ -140,6 +165,9 @@ class WideStory(Story):
 
     def _unfinished(self):
         return [id for id, run in self.witness.stored_runs.items() if run.record.run.state in UNFINISHED]
+
+    def _callers_at_work(self):
+        return [caller.process.name for caller in self.guards if not caller.is_over]
 
     def _is_held(self):
         return bool(self.witness.head().held)
@@ -170,8 +198,8 @@ class WideStory(Story):
             await self.back_up()
         self.say("director", "restores a backup")
         file = io.BytesIO(self._backup)
-        for worker in self.workers:
-            worker.process.kill()
+        for one in (*self.workers, *self.guards):
+            one.process.kill()
         await backup.restore(self.records, file, backup.check_file(file, "it"), replace=True, progress=int)
         self.witness.reread()
         self._performed.clear()  # A restore forgets effects, which is why it holds dispatch.

@@ -1,0 +1,98 @@
+"""What the authority expects of a guard with a cron expression: a trigger for each boundary.
+
+The expectation is a recurring schedule whose cursor moves only when a trigger comes. So an operator can list, pause
+and cancel it like any other, and the cursor keeps a boundary from running again once its record has been pruned.
+"""
+
+from dataclasses import dataclass
+
+from authority.clock.bound import Bound
+from authority.clock.units import DAY_US, SECOND_US, Utc
+from authority.core.guards.validate import CALL_ID, Entry
+from authority.core.model.cursor import Cursor
+from authority.core.model.definition import Definition, timetable
+from authority.core.model.run import EXPIRED, READY, SKIPPED
+from authority.core.model.schedule import Schedule
+from authority.core.runs import lifecycle
+from authority.core.schedules import create, cursors, ownership, recurring, skips
+from authority.core.storage.transaction import Transaction
+from authority.timetable.boundaries import Timetable
+from authority.timetable.cron import NEVER_FIRES
+from worker_sdk.enums import ScheduleState
+from worker_sdk.errors import Conflict, InvalidRequest
+
+# The search for the latest boundary looks back only as far as it must. The rarest date recurs within 40 years.
+_LOOKS_BACK_US = (3600 * SECOND_US, 2 * DAY_US, 40 * DAY_US, 400 * DAY_US, 41 * 366 * DAY_US)
+
+
+def boundary_for(entry: Entry, bound: Bound) -> Utc:
+    """The latest boundary that has come, or the next one if that may come while the caller waits."""
+    boundaries = timetable(entry.definition.message(), Utc(0))
+    following = boundaries.next(bound.earliest)
+    if following is None:
+        raise InvalidRequest(f"the guard would never run: {NEVER_FIRES}")
+    latest = _latest(boundaries, bound.earliest)
+    if latest is None:
+        return following
+    if entry.awaited is not None:
+        return latest if entry.awaited <= latest else following  # The caller must not be put off a second time.
+    return following if following <= bound.latest + entry.wait_us else latest
+
+
+def _latest(boundaries: Timetable, until: Utc) -> Utc | None:
+    spans = (boundaries.span(until - back_us, until) for back_us in _LOOKS_BACK_US)
+    return next((span.last for span in spans if span is not None), None)
+
+
+@dataclass(slots=True)
+class Expectation:
+    schedule: Schedule | None
+    cursor: Cursor | None
+    definition: Definition  # What the schedule is to have. The latest caller's word stands.
+
+    @property
+    def is_paused(self) -> bool:
+        return self.schedule is not None and self.schedule.state is ScheduleState.PAUSED
+
+    def has_passed(self, boundary: Utc) -> bool:
+        return self.cursor is not None and boundary <= self.cursor.position
+
+    def note_trigger(self, tx: Transaction, boundary: Utc) -> None:
+        """Move the cursor to the boundary. The schedule is made, changed or revived if need be."""
+        schedule = self.schedule
+        cursor = self.cursor
+        position = boundary if cursor is None else max(boundary, cursor.position)
+        if cursor is not None and cursor.schedules:
+            expected = cursor.schedules[0].definition
+            cursors.write_off(tx, cursor, expected, boundary - 1, SKIPPED, "no trigger came")
+            cursor.skips = ()
+        if cursor is None or not cursor.schedules or schedule is None or schedule.definition is not self.definition:
+            create.install(tx, schedule, self.definition, recurring.Plan(cursor, boundary, position), CALL_ID)
+        else:
+            cursor.position = position
+            skips.save_or_finish(tx, cursor)
+        _give_up_earlier_runs(tx, self.definition.task_id, boundary)
+
+
+def find(tx: Transaction, wanted: Definition) -> Expectation:
+    name = wanted.schedule_id
+    schedule = tx.find_schedule(name)
+    cursor = tx.find_cursor(name)
+    for other in ownership.other_schedules(tx, name, besides=schedule):
+        raise Conflict(f"the schedule {other.id!r} has the task_id {name!r}. Give the guard another name")
+    if schedule is None:
+        return Expectation(None, cursor, wanted)
+    current = schedule.definition
+    if not current.guarded and (schedule.state.live or not current.recurs):
+        advice = "Cancel it, or give" if current.recurs else "Give"
+        raise Conflict(f"the schedule {name!r} is run by workers. {advice} the guard another name")
+    is_same = not schedule.pruned and not current.differences(wanted)
+    return Expectation(schedule, cursor, current if is_same else wanted._replace(version=current.version + 1))
+
+
+def _give_up_earlier_runs(tx: Transaction, task_id: str, boundary: Utc) -> None:
+    """No trigger can name an earlier boundary any more. What does not fit into this batch is left for the next one."""
+    for run in tx.state.runs_of(task_id):
+        is_waiting = run.definition.guarded and run.definition.recurs and run.state is READY
+        if is_waiting and run.scheduled_at < boundary and not tx.is_full():
+            lifecycle.conclude(tx, run, EXPIRED, "no trigger took it over before the next boundary")

@@ -1,0 +1,1 @@
+"""The parts of a guard that talk to the authority."""
