@@ -110,7 +110,3 @@ def size(count_bytes: int) -> str:
 
 def milliseconds(seconds: float | None, sign: str = "+") -> str | None:
     return None if seconds is None else f"{seconds * 1000:{sign},.1f} ms"
-
-
-def fail(message: str) -> None:
-    print(f"clockfence: {inert(message)}", file=sys.stderr)

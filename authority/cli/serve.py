@@ -90,3 +90,12 @@ def serving(defaults: Mapping[str, object]) -> Callable[..., None]:
         asyncio.run(serve(loaded))
 
     return command
+
+
+serve = serving({})
+serve.__doc__ = """Run an authority.
+
+Example: clockfence serve --ntp ntp1.internal --ntp ntp2.internal --ntp ntp3.internal
+"""
+dev = serving({"clock": "host"})
+dev.__doc__ = "Run an authority for development: SQLite in ./.clockfence, and this host's clock."

@@ -3,7 +3,7 @@ import re
 
 from typer.main import get_command
 
-from authority.cli.main import app
+from authority.cli.main import build_app
 from tests.helpers import cli, listed
 from worker_sdk import Worker
 
@@ -43,7 +43,7 @@ def test_next_says_why_an_expression_never_fires():
 
 
 def test_help_has_examples_and_the_shell_can_complete():
-    groups = get_command(app).commands
+    groups = get_command(build_app()).commands
     assert all(
         "Example: clockfence" in command.help
         for name in ("schedule", "run")

@@ -11,7 +11,7 @@ from typer.main import get_command
 
 import worker_sdk
 from authority.api.server import AUTHORITY
-from authority.cli.main import app
+from authority.cli.main import build_app
 from authority.cli.settings import Settings
 from authority.core.model.run import state_diagram
 
@@ -30,7 +30,7 @@ def test_the_reference_names_the_whole_surface():
     words = set(re.findall(r"[\w-]+", (ROOT / "docs/reference.md").read_text()))
     classes = (worker_sdk.Client, worker_sdk.Worker, worker_sdk.Run)
     methods = {name for kind in classes for name in dir(kind) if not name.startswith("_")} - {"hello"}
-    groups = get_command(app).commands
+    groups = get_command(build_app()).commands
     commands = {*groups, *(name for group in groups.values() for name in getattr(group, "commands", ()))}
     flags = {f"--{field.name.replace('_', '-')}" for field in dataclasses.fields(Settings)}
     assert {*worker_sdk.__all__, *methods, *commands, *flags, *AUTHORITY.methods_by_name} - words == set()
