@@ -7,12 +7,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import structlog
-
+from authority.log import log
 from worker_sdk.codes import check_namespace
 from worker_sdk.errors import Denied, InvalidRequest
-
-log = structlog.get_logger()
 
 EVERY_NAMESPACE = "*"
 

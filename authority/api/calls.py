@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator
 from typing import NoReturn, TypeVar
 
 import grpc
-import structlog
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError, Message
@@ -19,6 +18,7 @@ from authority.api.access import Access, Unknown
 from authority.api.admission import BYTES_PER_CONNECTION, Admission, Ticket
 from authority.api.gateway import Caller, Gateway
 from authority.api.stream import serve_worker
+from authority.log import log
 from authority.node.elector import NotLeader
 from authority.node.node import Node
 from authority.store.contract import StoreError
@@ -28,7 +28,6 @@ from worker_sdk.wire import authority_pb2 as api
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
-log = structlog.get_logger()
 M = TypeVar("M", bound=Message)
 Context = grpc.aio.ServicerContext[bytes, bytes]
 

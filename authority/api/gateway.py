@@ -5,20 +5,18 @@ from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import structlog
 from google.protobuf.message import Message
 
 from authority.api import audit
 from authority.api.access import ANYONE, EVERY_NAMESPACE, ROLES, Principal
 from authority.api.service import AuthorityService
 from authority.core.model import limits
+from authority.log import log
 from authority.node import backup
 from authority.node.elector import NotLeader
 from authority.node.node import Node
 from worker_sdk.errors import Denied, InvalidRequest
 from worker_sdk.wire import authority_pb2 as api
-
-log = structlog.get_logger()
 
 _STREAMS = ("Backup", "Work")
 

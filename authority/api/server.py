@@ -43,40 +43,42 @@ _OPTIONS = (
 class Server:
     """Health: the empty name is the process. The Dispatch service is SERVING only while it can dispatch."""
 
-    def __init__(self, node: Node, address: Address, access: Access, tls: ServerTls | None) -> None:
-        self._node, self._access = node, access
+    def __init__(self, address: Address, access: Access, tls: ServerTls | None) -> None:
+        """This takes the port. If `address` has port 0, `self.address` has the one that was free."""
+        credentials = tls.for_grpc() if tls else None
+        self._access = access
         self._health = health.aio.HealthServicer()
+        self._background: list[asyncio.Task[None]] = []
         self._server = grpc.aio.server(options=_OPTIONS)
-        calls = Calls(node, access)
+        try:
+            if credentials is None:
+                port = self._server.add_insecure_port(str(address))
+            else:
+                port = self._server.add_secure_port(str(address), credentials)
+        except RuntimeError:
+            raise ClockfenceError(f"cannot listen on {address}: it is in use, or is not this host's") from None
+        self.address = address._replace(port=port)
+
+    async def start(self, node: Node) -> None:
+        calls = Calls(node, self._access)
         for service in (AUTHORITY, DISPATCH):
             handlers: dict[str, Any] = {method.name: calls.handler(method) for method in service.methods}
             self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(_Reflection(access), self._server)  # type: ignore[no-untyped-call]
-        try:
-            if tls is None:
-                self._server.add_insecure_port(str(address))
-            else:
-                self._server.add_secure_port(str(address), tls.for_grpc())
-        except RuntimeError:
-            raise ClockfenceError(f"cannot listen on {address}: it is in use, or is not this host's") from None
-
-    async def start(self) -> None:
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(_Reflection(self._access), self._server)  # type: ignore[no-untyped-call]
         await self._server.start()
-        self._background = [asyncio.create_task(self._report_health()), asyncio.create_task(self._reload_tokens())]
+        self._background = [asyncio.create_task(self._report_health(node)), asyncio.create_task(self._reload_tokens())]
 
     async def stop(self) -> None:
         for task in self._background:
             task.cancel()
         await self._server.stop(grace=0.2)
 
-    async def _report_health(self) -> None:
+    async def _report_health(self, node: Node) -> None:
         status, reported = health_pb2.HealthCheckResponse, dict[str, bool]()
         while True:
-            leaders = [elector for elector in self._node.electors.values() if elector.leader]
-            dispatching = (
-                any(not elector.head.held for elector in leaders) and self._node.clock.now().trusted is not None
-            )
+            leaders = [elector for elector in node.electors.values() if elector.leader]
+            dispatching = any(not elector.head.held for elector in leaders) and node.clock.now().trusted is not None
             for name, serving in ((AUTHORITY.full_name, bool(leaders)), (DISPATCH.full_name, dispatching)):
                 if reported.get(name) != serving:
                     reported[name] = serving

@@ -4,20 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
-import structlog
-
 from authority.api import large_values
 from authority.core import commands
 from authority.core.dispatch import workers
 from authority.core.model import limits
 from authority.core.model.worker import Session
 from authority.core.runs import requests
+from authority.log import log
 from authority.node.leader import Leader
 from worker_sdk import codes
 from worker_sdk.errors import ClockfenceError, InvalidRequest, NotFound, Unavailable
 from worker_sdk.wire import worker_pb2 as work
-
-log = structlog.get_logger()
 
 Send = Callable[[work.AuthorityFrame], Awaitable[None]]
 

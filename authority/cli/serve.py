@@ -7,13 +7,16 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from authority.cli import settings
-
 _EACH = "For each namespace"
+_FOR_DEV = {"accept_leaps": True}  # A laptop's sleep looks like a leap, where no monotonic clock counts it.
 
 
 def _flag(metavar: str, help: str, panel: str) -> object:
     return Option(metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
+
+
+def _switch(name: str, help: str, panel: str) -> object:
+    return Option(name, help=help, rich_help_panel=panel)
 
 
 def serving(defaults: Mapping[str, object]) -> Callable[..., None]:
@@ -28,7 +31,7 @@ def serving(defaults: Mapping[str, object]) -> Callable[..., None]:
             _flag("HOST:PORT", "For pages and probes. With the default --listen: 127.0.0.1:7421.", "Network"),
         ] = None,
         insecure: Annotated[
-            bool | None, Option("--insecure", help="Listen beyond loopback, unprotected.", rich_help_panel="Network")
+            bool | None, _switch("--insecure", "Listen beyond loopback, unprotected.", "Network")
         ] = None,
         store: Annotated[
             str | None,
@@ -59,7 +62,16 @@ def serving(defaults: Mapping[str, object]) -> Callable[..., None]:
         ] = None,
         clock: Annotated[
             str | None,
-            _flag("kernel|host", "Instead of NTP: the kernel's error bound, or the host, unverified.", "Clock"),
+            _flag("chrony|kernel|host", "Instead of NTP: chrony's bound, the kernel's, or none at all.", "Clock"),
+        ] = None,
+        chrony: Annotated[
+            str | None, _flag("SOCKET|HOST:PORT", "Where this host's chronyd is. Default: 127.0.0.1:323.", "Clock")
+        ] = None,
+        ntp_allow_local: Annotated[
+            bool | None, _switch("--ntp-allow-local", "Count a server that has only its own clock.", "Clock")
+        ] = None,
+        accept_leaps: Annotated[
+            bool | None, _switch("--accept-leaps", "Follow a leap ahead, as after a sleep. On in dev.", "Clock")
         ] = None,
         skew_budget: Annotated[
             str | None, _flag("DURATION", "How far off the host may be. Default: 500ms.", "Clock")
@@ -84,8 +96,11 @@ def serving(defaults: Mapping[str, object]) -> Callable[..., None]:
             Path | None, Option(metavar="FILE", help="TOML settings. Flags and CLOCKFENCE_* variables win.")
         ] = None,
     ) -> None:
-        loaded = settings.load(context.params, defaults)
-        from authority.cli.serving import serve  # The other commands start faster without it.
+        # These are imported late, so that other commands, and a mistake in the settings, need not wait for them.
+        from authority.cli import settings
+
+        loaded = settings.load(context.params, _FOR_DEV | dict(defaults) if context.command.name == "dev" else defaults)
+        from authority.cli.serving import serve
 
         asyncio.run(serve(loaded))
 

@@ -4,13 +4,15 @@ from typing import Annotated
 
 from typer import Option, Typer
 
+from authority.cli import clock_check
 from authority.cli.connecting import client_command
 from authority.cli.output import Answer, Watch, counted, facts, milliseconds, size, table
 from worker_sdk import Client, Status, Unavailable
 from worker_sdk.status import WorkerStatus
 from worker_sdk.values import seconds
 
-clock_app = Typer(help="Steer the authority's trust in its clock.", no_args_is_help=True)
+clock_app = Typer(help="Check this host's clock, or steer the authority's trust in its own.", no_args_is_help=True)
+clock_app.command()(clock_check.check)
 
 
 @client_command

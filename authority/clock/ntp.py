@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from authority.clock import ntp_packet, system
-from authority.clock.bound import Sample
-from authority.clock.ntp_packet import BadReply, KissOfDeath, StrayPacket
+from authority.clock.bound import Reading, Sample
+from authority.clock.datagrams import NoAnswer, exchange
+from authority.clock.ntp_packet import BadReply, KissOfDeath
 from authority.clock.trust import Round
 from authority.clock.units import SECOND_US, Mono
 from worker_sdk.address import Address
@@ -24,10 +25,11 @@ _Peer = tuple[socket.AddressFamily, Any]
 class NtpSource:
     kind = "ntp"
 
-    def __init__(self, addresses: Sequence[Address], poll_s: float) -> None:
+    def __init__(self, addresses: Sequence[Address], poll_s: float, allow_local: bool = False) -> None:
+        """With `allow_local`, a server counts even if its only reference is its own clock."""
         self.names = [str(address) for address in addresses]
         self._poll_s = poll_s
-        self._servers = [Server(address, poll_s) for address in addresses]
+        self._servers = [Server(address, poll_s, allow_local) for address in addresses]
 
     async def ask(self) -> Round:
         await asyncio.gather(*(server.resolve() for server in self._servers))
@@ -49,10 +51,11 @@ class NtpSource:
 class Server:
     """One configured name, and the address that it stands for at present."""
 
-    def __init__(self, address: Address, poll_s: float) -> None:
+    def __init__(self, address: Address, poll_s: float, allow_local: bool) -> None:
         self.peer: _Peer | None = None
         self._address = address
         self._poll_s = poll_s
+        self._allow_local = allow_local
         self._timeout_s = min(1.0, max(0.25, poll_s))
         self._resolve_at: Mono | None = None
         self._no_peer = ""
@@ -97,7 +100,7 @@ class Server:
                 self._denied.add(self.peer)
                 self.peer, self._no_peer = None, str(kiss)
             return str(kiss)
-        except BadReply as error:
+        except (BadReply, NoAnswer) as error:
             return str(error)
         except OSError as error:
             return f"no answer: {error.strerror}"
@@ -110,21 +113,12 @@ class Server:
         self._rest_until = system.mono() + int(seconds * SECOND_US)
 
     async def _exchange(self, peer: _Peer) -> Sample:
-        loop, nonce, dropped = asyncio.get_running_loop(), secrets.token_bytes(8), ""
+        nonce = secrets.token_bytes(8)
+
+        def parse(packet: bytes, sent: Reading, received: Reading) -> Sample:
+            return ntp_packet.parse(packet, nonce, sent, received, self._allow_local)
+
         # A new connected socket has a new port, and hears neither strangers nor old duplicates.
         with socket.socket(peer[0], socket.SOCK_DGRAM) as udp:
-            udp.setblocking(False)
             udp.connect(peer[1])
-            sent = system.read()
-            udp.send(ntp_packet.request(nonce))
-            try:
-                async with asyncio.timeout(self._timeout_s):
-                    while True:
-                        packet = await loop.sock_recv(udp, 1024)
-                        try:
-                            return ntp_packet.parse(packet, nonce, sent, system.read())
-                        except StrayPacket as stray:
-                            dropped = f"; dropped a packet: {stray}"
-                        await asyncio.sleep(0)  # A flood must not starve the timeout.
-            except TimeoutError:
-                raise BadReply(f"no answer{dropped}") from None
+            return await exchange(udp, ntp_packet.request(nonce), parse, self._timeout_s)

@@ -11,6 +11,10 @@ from authority.clock.units import MILLISECOND_US, Mono, Utc
 _COUNTS_SUSPEND = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _NOT_SLEWED = getattr(time, "CLOCK_MONOTONIC_RAW", time.CLOCK_MONOTONIC)
 _TIME_ERROR = 5
+_NO_ESTIMATE_US = 16_000_000  # The kernel's estimated error from boot until a daemon writes one.
+
+KERNEL_GROWTH_US = 500
+"""What the kernel adds to its error bound every second."""
 
 
 def mono() -> Mono:
@@ -27,14 +31,29 @@ def read() -> Reading:
 
 
 class _NtpTimeval(ctypes.Structure):
-    _fields_ = (("time", ctypes.c_long * 2), ("maxerror", ctypes.c_long), ("rest", ctypes.c_long * 8))
+    _fields_ = (
+        ("time", ctypes.c_long * 2),
+        ("maxerror", ctypes.c_long),
+        ("esterror", ctypes.c_long),
+        ("rest", ctypes.c_long * 7),
+    )
+
+
+def can_read_kernel_error() -> bool:
+    return sys.platform == "linux" and hasattr(ctypes.CDLL(None), "ntp_gettime")
 
 
 def kernel_error_us() -> int | None:
-    """The error bound that chrony or PTP keeps in the kernel, or None if it keeps none."""
-    if sys.platform != "linux":
+    """The error bound that a time daemon keeps in the kernel. None if there is none, and zero if it wrote zero."""
+    if not can_read_kernel_error():
         return None
     answer = _NtpTimeval()
     # Unlike adjtimex, this call has no way to write.
     state = ctypes.CDLL(None).ntp_gettime(ctypes.byref(answer))
-    return None if state in (-1, _TIME_ERROR) else int(answer.maxerror)
+    if state in (-1, _TIME_ERROR):
+        return None
+    # A daemon that measures its error also writes an estimate. Without one, whole seconds of growth began at zero.
+    has_estimate = 0 < answer.esterror < _NO_ESTIMATE_US
+    if not has_estimate and answer.maxerror % KERNEL_GROWTH_US == 0:
+        return 0
+    return int(answer.maxerror)

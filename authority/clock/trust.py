@@ -15,6 +15,10 @@ from authority.clock.units import SECOND_US, Mono, Utc, spoken, stamp
 ROUNDS_TO_TRUST = 3
 LEAP_LIMIT_US = 1000 * SECOND_US
 _ACCEPT = "Fix the sources or, if their time is right, run `clockfence clock accept`"
+_TO_NARROW = {
+    "chrony": "Give chrony nearer sources, or raise --skew-budget",
+    "kernel": "The kernel adds 0.5 ms a second until its daemon next polls. Use --clock chrony, or a lower maxpoll",
+}
 
 Round = Mapping[str, Sample | str]
 """What each source that was asked gave: a sample, or the reason for none."""
@@ -48,6 +52,7 @@ class Override(NamedTuple):
 class Budget:
     skew_us: int
     sample_age_us: int
+    accepts_leaps: bool = False  # True if a leap ahead is taken for a sleep that no monotonic clock counted.
 
 
 class Trust:
@@ -95,7 +100,7 @@ class Trust:
         self._last = Sample(bound, now)
         if self.leap is not None and self.leap.is_over(bound, now.mono):
             self.leap = None
-        if self.leap is None and self._running is not None:
+        if self.leap is None and self._running is not None and not self.budget.accepts_leaps:
             expected = self._running.at(now).latest
             if bound.earliest - expected > LEAP_LIMIT_US:
                 self.leap = Leap(expected, now.mono, bound.earliest - expected)
@@ -130,6 +135,12 @@ class Trust:
         self.mark = max(self.mark, bound.earliest)
         self._running = Sample(bound, now)
         return Now(now.mono, self.mark, source, bound, bound, offset_us)
+
+    def judge_once(self, answers: Round, now: Reading) -> Now:
+        """The verdict on one round alone, for a check that dispatches nothing."""
+        self.observe(answers, now)
+        self.rounds = ROUNDS_TO_TRUST
+        return self.judge(now)
 
     def _guess_without_sources(self, now: Reading) -> Utc:
         return now.wall if self._running is None else self._running.at(now).earliest
@@ -178,9 +189,10 @@ class Trust:
         if max(wall - bound.earliest, bound.latest - wall) > budget_us:
             offset_us, error_us = wall - bound.middle, bound.latest - bound.middle
             if error_us > abs(offset_us):
+                advice = _TO_NARROW.get(self.kind, "Use nearer sources, or raise --skew-budget")
                 return (
                     f"the time is known only to ±{spoken(error_us)}, and the skew budget is "
-                    f"{spoken(budget_us)}. Use nearer sources, or raise --skew-budget"
+                    f"{spoken(budget_us)}. {advice}"
                 )
             return (
                 f"this host's clock is {spoken(offset_us)} {'ahead of' if offset_us > 0 else 'behind'} true "
@@ -192,6 +204,8 @@ class Trust:
         fresh, of = len(self._fresh(now)), len(self.problems)
         if fresh >= self._needed:
             return f"no {self._needed} of the {of} time sources agree. See their offsets in `clockfence status`"
+        if daemon_problem := self.problems.get(self.kind):  # chrony and the kernel are each their kind's one source.
+            return daemon_problem
         problems = "; ".join(f"{source}: {why}" for source, why in self.problems.items() if why)
         return (
             f"{fresh} of {of} time sources answered in the last {spoken(self.budget.sample_age_us)}, and "

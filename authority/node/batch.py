@@ -3,18 +3,15 @@
 import asyncio
 import contextlib
 
-import structlog
-
 from authority.core.commands import Proof
 from authority.core.storage.buffer import BatchFull, NotRead
 from authority.core.storage.transaction import Transaction
 from authority.core.tick import tick
+from authority.log import log
 from authority.node.clock import Clock
 from authority.node.inbox import Inbox, Job
 from authority.store.contract import Store
 from worker_sdk.errors import ClockfenceError
-
-log = structlog.get_logger()
 
 _COMMAND_SHARE = 0.6  # The rest of a batch is kept for timers and dispatch.
 _LONG_SHARE = 0.3

@@ -3,23 +3,20 @@
 import asyncio
 from collections.abc import Callable
 
-import structlog
-
 from authority.clock import system
 from authority.clock.bound import Reading
 from authority.clock.gate import Now
+from authority.clock.report import clock_message
 from authority.clock.sources import Source
 from authority.clock.trust import ROUNDS_TO_TRUST, Budget, Leap, Trust
-from authority.clock.units import Mono, Utc, spoken
+from authority.clock.units import Mono, Utc
+from authority.log import log
 from authority.node import periodic
 from authority.store.wire import records_pb2 as stored
 from worker_sdk.errors import ClockUncertain, Conflict
 from worker_sdk.wire import authority_pb2 as api
 
-log = structlog.get_logger()
-
 _WATCH_S = 0.25
-_UNVERIFIED = "unverified: it follows this host's clock, and can only catch steps"
 
 
 class Clock:
@@ -119,28 +116,4 @@ class Clock:
         )
 
     def message(self) -> api.Clock:
-        now, reading, trust = self.now(), self._read(), self._trust
-        bound = (agreed := trust.bound(reading)) or now.bound
-        message = api.Clock(
-            trusted=now.trusted is not None,
-            reason=now.reason or (_UNVERIFIED if trust.kind == "host" else ""),
-            kind=trust.kind,
-            skew_budget_us=trust.budget.skew_us,
-            latched=bool(trust.latch(bound)),
-        )
-        if override := trust.override:
-            message.override_left_us, message.override_by = override.until - reading.mono, override.by
-            left = spoken(message.override_left_us)
-            message.reason = now.reason or f"{override.by} has overridden it: for {left} more, this host's word will do"
-        if bound is not None:
-            message.offset_us = reading.wall - bound.middle
-            message.earliest_us, message.latest_us = int(bound.earliest), int(bound.latest)
-        for name, problem in trust.problems.items():
-            source = message.sources.add(name=name, problem=problem)
-            if sample := trust.samples.get(name):
-                own = sample.at(reading)
-                source.offset_us, source.error_us = reading.wall - own.middle, own.latest - own.middle
-                source.age_us = reading.mono - sample.taken.mono
-                if not problem and agreed is not None and own.gap_us(agreed):
-                    source.problem = "it disagrees with the others"
-        return message
+        return clock_message(self._trust, self.now(), self._read())

@@ -7,13 +7,12 @@ and a wrong guess costs only a change of leader.
 import asyncio
 import contextlib
 
-import structlog
-
 from authority.clock.gate import Now
 from authority.clock.units import SECOND_US, Mono
 from authority.core.metrics import Metrics
 from authority.core.state import State
 from authority.core.storage import migration
+from authority.log import log
 from authority.node import maintenance
 from authority.node.committer import LEAD_TIMEOUT_S, Committer, Deposed
 from authority.node.heads import POLL_S, UnusableStore, decode_head
@@ -22,8 +21,6 @@ from authority.node.resources import Resources
 from authority.store.contract import Head, StoreDamaged, StoreError, StoreFull
 from authority.store.wire import records_pb2 as stored
 from worker_sdk.errors import Unavailable
-
-log = structlog.get_logger()
 
 _UNCERTAIN_FOR_US = 2 * SECOND_US  # Nodes see the end of a shared outage a little apart.
 _PATIENCE_S = 0.5
@@ -75,6 +72,14 @@ class Elector:
     @property
     def leader_address(self) -> str:
         return "" if self.head.resigned or self.store_problem else self.head.address
+
+    @property
+    def knows_live_leader(self) -> bool:
+        """True if this node leads, or has seen the leader commit. The head alone may name one that was killed."""
+        if self.leader is not None:
+            return True
+        is_another = self.head.process != self._identity.process
+        return is_another and bool(self.leader_address) and self.head.process in self._resources.heads.active_at
 
     def _not_leader(self) -> NotLeader:
         if self.store_problem:

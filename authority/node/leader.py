@@ -9,8 +9,6 @@ import contextlib
 from collections.abc import AsyncIterator, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
-import structlog
-
 from authority.clock.bound import drift_us
 from authority.clock.units import MILLISECOND_US, SECOND_US, Mono
 from authority.core.commands import Command, Commit, LinkFormerTask, MigrateRecord, Proof
@@ -24,6 +22,7 @@ from authority.core.storage.buffer import Buffer
 from authority.core.storage.flush import flush
 from authority.core.storage.transaction import Transaction
 from authority.core.tick import waits_us
+from authority.log import log
 from authority.node.batch import Batch
 from authority.node.committer import Committer
 from authority.node.inbox import Inbox, Job, Lane, Waiter
@@ -32,7 +31,6 @@ from authority.store.contract import Page, pages
 from worker_sdk.errors import ClockfenceError, LimitExceeded, Unavailable
 from worker_sdk.wire import worker_pb2 as work
 
-log = structlog.get_logger()
 T = TypeVar("T")
 
 MAX_WAITING = 50_000

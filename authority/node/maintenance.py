@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from itertools import groupby
 
-import structlog
 from google.protobuf.message import DecodeError
 
 from authority.clock.units import SECOND_US, Utc
@@ -17,6 +16,7 @@ from authority.core.state import State
 from authority.core.storage import cache, keys, large_values, pruning
 from authority.core.storage.buffer import BatchFull, Buffer, NotRead
 from authority.core.storage.transaction import Transaction
+from authority.log import log
 from authority.node import periodic
 from authority.node.clock import Clock
 from authority.node.inbox import Lane
@@ -26,8 +26,6 @@ from authority.store.wire import records_pb2 as stored
 from authority.timetable import zones
 from worker_sdk.enums import ScheduleState, ScheduleType
 from worker_sdk.errors import ClockfenceError
-
-log = structlog.get_logger()
 
 Perform = Callable[[Sequence[Command[None]]], Awaitable[object]]
 

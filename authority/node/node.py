@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
-import structlog
-
+from authority.log import log
 from authority.node import periodic
 from authority.node.elector import Elector, NotLeader
 from authority.node.heads import decode_head
@@ -14,8 +13,6 @@ from authority.store.contract import StoreError, Usage
 from worker_sdk.codes import check_namespace
 from worker_sdk.errors import LimitExceeded
 from worker_sdk.wire import authority_pb2 as api
-
-log = structlog.get_logger()
 
 MAX_NAMESPACES = 64
 _MEASURE_S = 1.0

@@ -6,15 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import structlog
-
 from authority.clock.units import SECOND_US, Mono, Utc
+from authority.log import log
 from authority.node import periodic
 from authority.node.node import Node
 from authority.ops.conditions import SEVERITIES, Condition, Conditions
 from worker_sdk.wire import authority_pb2 as api
-
-log = structlog.get_logger()
 
 _LOOK_S = 0.5
 # How long a condition must be gone before it resolves: longer, each time that it comes back soon after.

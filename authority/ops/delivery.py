@@ -11,12 +11,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
-import structlog
 
 from authority.clock.units import SECOND_US, stamp
+from authority.log import log
 from authority.ops.alerts import Notice
-
-log = structlog.get_logger()
 
 _QUEUE = 1000
 _TIMEOUT_S = 5.0

@@ -1,9 +1,13 @@
-"""One line per event, on standard error. There is a line for every effect, so making one must be cheap."""
+"""One line per event, on standard error or through `logging`.
+
+There is a line for every effect, so making one must be cheap.
+"""
 
 import contextlib
 import logging
 import re
 import sys
+from typing import Any, NoReturn
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -24,6 +28,32 @@ def configure(as_json: bool, level: str) -> None:
     )
 
 
+def through_logging(as_json: bool, level: str) -> Any:
+    """A logger that hands each event to the standard library's, and neither reads nor changes structlog's set-up."""
+    render: Processor = structlog.processors.JSONRenderer() if as_json else _one_line
+    levels = logging.getLevelNamesMapping()
+
+    def hand_over(logger: logging.Logger, method: str, event: EventDict) -> NoReturn:
+        number = levels[event.pop("level").upper()]
+        if logger.isEnabledFor(number):
+            exc_info = event.pop("exc_info", None)
+            logger.log(number, render(logger, method, event), exc_info=exc_info)
+        raise structlog.DropEvent
+
+    filtering: Any = structlog.make_filtering_bound_logger(levels[level.upper()])
+    return filtering(logging.getLogger("clockfence.authority"), [_add_level, hand_over], {})
+
+
+def _one_line(logger: object, method: str, event: EventDict) -> str:
+    return _with_fields(event.pop("event"), event)
+
+
+def _with_fields(line: str, fields: EventDict) -> str:
+    for key, value in fields.items():
+        line += f" {key}={value}" if type(value) is str and _BARE.fullmatch(value) else f" {key}={value!r}"
+    return line if line.isprintable() else inert(line)
+
+
 def _add_level(logger: object, method: str, event: EventDict) -> EventDict:
     # An audit line is sent as critical so that no filter drops it, but it is no error.
     event["level"] = "info" if event["event"] == "audit" else "error" if method == "exception" else method
@@ -36,10 +66,7 @@ class _Text:
 
     def __call__(self, logger: object, method: str, event: EventDict) -> str:
         level, traceback = event.pop("level"), event.pop("exception", "")
-        line = f"{event.pop('timestamp')} {level:<7} {event.pop('event'):<22}"
-        for key, value in event.items():
-            line += f" {key}={value}" if type(value) is str and _BARE.fullmatch(value) else f" {key}={value!r}"
-        line = line if line.isprintable() else inert(line)
+        line = _with_fields(f"{event.pop('timestamp')} {level:<7} {event.pop('event'):<22}", event)
         line = f"{self._colours[level]}{line}\x1b[0m" if level in self._colours else line
         return "\n".join([line, *map(inert, traceback.splitlines())]) if traceback else line
 

@@ -10,15 +10,13 @@ import ssl
 from typing import Literal
 
 import aiohttp
-import structlog
 
 from authority.clock import system
 from authority.clock.units import SECOND_US, Mono
+from authority.log import log
 from authority.store.contract import UNDER, StoreError, Usage
 from authority.store.etcd_client import Compacted, EtcdClient
 from authority.store.wire import kv_pb2 as kv
-
-log = structlog.get_logger()
 
 Compaction = Literal["auto", "always", "never"]
 
