@@ -43,13 +43,16 @@ _OPTIONS = (
 class Server:
     """Health: the empty name is the process. The Dispatch service is SERVING only while it can dispatch."""
 
-    def __init__(self, address: Address, access: Access, tls: ServerTls | None) -> None:
-        """This takes the port. If `address` has port 0, `self.address` has the one that was free."""
-        credentials = tls.for_grpc() if tls else None
+    def __init__(self, access: Access) -> None:
         self._access = access
         self._health = health.aio.HealthServicer()
         self._background: list[asyncio.Task[None]] = []
         self._server = grpc.aio.server(options=_OPTIONS)
+        self._has_started = False
+
+    def bind(self, address: Address, tls: ServerTls | None) -> Address:
+        """Take the port. If `address` has port 0, the result has the one that was free."""
+        credentials = tls.for_grpc() if tls else None
         try:
             if credentials is None:
                 port = self._server.add_insecure_port(str(address))
@@ -57,7 +60,7 @@ class Server:
                 port = self._server.add_secure_port(str(address), credentials)
         except RuntimeError:
             raise ClockfenceError(f"cannot listen on {address}: it is in use, or is not this host's") from None
-        self.address = address._replace(port=port)
+        return address._replace(port=port)
 
     async def start(self, node: Node) -> None:
         calls = Calls(node, self._access)
@@ -66,12 +69,16 @@ class Server:
             self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection_pb2_grpc.add_ServerReflectionServicer_to_server(_Reflection(self._access), self._server)  # type: ignore[no-untyped-call]
+        self._has_started = True
         await self._server.start()
         self._background = [asyncio.create_task(self._report_health(node)), asyncio.create_task(self._reload_tokens())]
 
     async def stop(self) -> None:
         for task in self._background:
             task.cancel()
+        if not self._has_started:  # gRPC never ends the threads of a server that was not started.
+            self._has_started = True
+            await self._server.start()
         await self._server.stop(grace=0.2)
 
     async def _report_health(self, node: Node) -> None:

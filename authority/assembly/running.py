@@ -59,9 +59,9 @@ async def assemble(settings: Settings) -> AsyncIterator[Assembled]:
         stack.push_async_callback(store.close)
 
         # The ports come before the head: a node that cannot serve must not depose one that can.
-        server = Server(settings.listen, access, tls)
+        server = Server(access)
         stack.push_async_callback(server.stop)
-        settings = dataclasses.replace(settings, listen=server.address)
+        settings = dataclasses.replace(settings, listen=server.bind(settings.listen, tls))
         identity = Identity(secrets.token_hex(8), socket.gethostname(), str(settings.advertised), settings.lead)
         clock = Clock(time_source.source(settings), time_source.budget(settings))
         node = Node(Resources(store, clock, identity, settings.quota), settings.namespace)

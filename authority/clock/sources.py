@@ -8,9 +8,7 @@ from authority.clock.bound import Bound, Sample
 from authority.clock.trust import ROUNDS_TO_TRUST, Round
 
 _INSTEAD = "Use --clock chrony or --ntp"
-_UNSYNCHRONISED = (
-    f"the kernel reports an unsynchronised clock, as it does under chrony without rtcsync. {_INSTEAD}"
-)
+_UNSYNCHRONISED = f"the kernel reports an unsynchronised clock, as it does under chrony without rtcsync. {_INSTEAD}"
 _UNREADABLE = f"the kernel's error bound cannot be read without Linux's ntp_gettime, which musl lacks. {_INSTEAD}"
 _NO_BOUND = (
     "the time daemon gave the kernel an error of zero, as linuxptp and systemd-timesyncd do whatever the offset. "

@@ -1,0 +1,1 @@
+"""Runs an authority inside another program."""
