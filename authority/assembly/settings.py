@@ -1,8 +1,5 @@
 """An authority's settings, and how layers of given values become them."""
 
-# `_setting` returns a dataclass field, not a default that instances would share.
-# ruff: noqa: RUF009
-
 import socket
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -73,8 +70,6 @@ class Settings:
 
 
 _READERS: dict[str, Reader] = {setting.name: setting.metadata["read"] for setting in fields(Settings)}
-
-
 NAMES = tuple(_READERS)
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from authority.assembly.toml_files import known_keys, read_toml
 from authority.cli import entry
-from authority.cli.parsing import known_keys, read_toml
 from authority.core.model import limits
 from worker_sdk import Client, ClockfenceError, InvalidRequest, Schedule, ScheduleState
 from worker_sdk._calls import build

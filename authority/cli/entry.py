@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Any, NoReturn, cast
 
-from authority.cli.parsing import known_keys, moment
+from authority.assembly.toml_files import known_keys
+from authority.cli.parsing import moment
 from worker_sdk import InvalidRequest, Retry
 from worker_sdk.options import Options, creation
 from worker_sdk.values import duration_us, seconds

@@ -3,7 +3,7 @@
 import math
 from ipaddress import IPv4Address
 
-from ntplib import NTPException, NTPPacket  # type: ignore[import-untyped]
+from ntplib import NTPException, NTPPacket
 
 from authority.clock.bound import Bound, Reading, Sample, drift_us
 from authority.clock.units import SECOND_US, Utc
