@@ -45,6 +45,7 @@ _SCHEMA = f"""
 """
 # Many rows per statement, because each statement must win the GIL back from the event loop.
 _ROWS_PER_STATEMENT = 300
+_WAL_TRIES = 5
 
 
 class SqliteStore:
@@ -62,14 +63,29 @@ class SqliteStore:
         self._thread = ThreadPoolExecutor(1, "sqlite")
 
     def _prepare(self) -> None:
-        ours = self._db.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID
-        if not ours and self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        # One statement reads both facts, because another authority may be creating the tables at this moment.
+        query = "SELECT application_id, EXISTS (SELECT 1 FROM sqlite_master) FROM pragma_application_id"
+        [(application_id, has_tables)] = self._db.execute(query).fetchall()
+        ours = application_id == _APPLICATION_ID
+        if has_tables and not ours:
             raise sqlite3.DatabaseError("it is another program's database")
+        self._switch_to_wal()
         self._db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
             "PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 134217728; PRAGMA wal_autocheckpoint = 20000;"
             + ("" if ours else _SCHEMA)
         )
+
+    def _switch_to_wal(self) -> None:
+        """If two connections switch a new file at once, SQLite refuses one of them without waiting for the lock."""
+        for tries_left in reversed(range(_WAL_TRIES)):
+            try:
+                self._db.execute("PRAGMA journal_mode = WAL").fetchall()
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or not tries_left:
+                    raise
+            self._db.executescript("BEGIN IMMEDIATE; ROLLBACK;")  # This does wait, until the other has finished.
 
     async def heads(self) -> dict[str, Head]:
         return await self._run(lambda: {row[0]: _head_of(*row) for row in self._db.execute("SELECT * FROM heads")})

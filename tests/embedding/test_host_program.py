@@ -20,6 +20,7 @@ def run(*argv):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_importing_the_package_loads_nothing_else():
     code = "import sys, authority; print([name for name in sys.modules if name.startswith(('authority.', 'grpc'))])"
     assert run(sys.executable, "-c", code) == "[]\n"
@@ -57,11 +58,9 @@ class Member:
 def members(tmp_path):
     started = []
     try:
-        # The first makes the file, and the others start together.
-        for count in (1, 2):
-            started += [Member(f"sqlite:{tmp_path}/store.db") for _ in range(count)]
-            for member in started[-count:]:
-                member.wait_until_ready()
+        started.extend(Member(f"sqlite:{tmp_path}/store.db") for _ in range(3))
+        for member in started:
+            member.wait_until_ready()
         yield started
     finally:
         for member in started:
