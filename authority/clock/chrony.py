@@ -15,7 +15,7 @@ from authority.clock.datagrams import NoAnswer, exchange
 from authority.clock.ntp_packet import BadReply
 from authority.clock.sources import local_pause_s
 from authority.clock.trust import Round
-from authority.clock.units import SECOND_US, Utc
+from authority.clock.units import MILLISECOND_US, SECOND_US, Mono, Utc
 from worker_sdk.address import Address
 
 REPORT_AGE_US = 5 * SECOND_US
@@ -34,6 +34,7 @@ class ChronySource:
         self._grace_us = grace_us
         self._rounds = 0
         self._updated_at: Utc | None = None
+        self._reported_at = Mono(0)
         self._believed: Sample | None = None  # The last sample that was taken as chrony gave it.
 
     async def ask(self) -> Round:
@@ -61,15 +62,19 @@ class ChronySource:
         return sample
 
     def _without_unseen_step(self, tracking: Tracking, sample: Sample) -> Sample:
-        """If another program steps the clock, chrony's correction is wrong by that much until its next update.
+        """If another program steps the clock, chrony's correction is wrong by that much until it measures again.
 
-        So between two updates, a sample that contradicts the previous one gives way to it.
+        Until then, the last sample from before the step is carried forward, and shows how far off the host is.
         """
-        if self._believed is not None and tracking.updated_at == self._updated_at:
-            expected = self._believed.at(sample.taken)
-            if expected.gap_us(sample.bound):
-                return Sample(expected, sample.taken)
+        now = sample.taken
+        is_new_update = tracking.updated_at != self._updated_at
+        has_measured = is_new_update and tracking.is_recent(sample.bound, now.mono - self._reported_at)
         self._updated_at = tracking.updated_at
+        self._reported_at = now.mono
+        if self._believed is not None and _was_stepped(self._believed.taken, now) and not has_measured:
+            expected = self._believed.at(now)
+            if expected.gap_us(sample.bound):  # A step of chrony's own changes its correction too, and leaves no gap.
+                return Sample(expected, now)
         self._believed = sample
         return sample
 
@@ -82,6 +87,11 @@ class ChronySource:
 
         async with _connect(self._where) as connected:
             return await exchange(connected, chrony_packet.request(nonce), parse, _TIMEOUT_S)
+
+
+def _was_stepped(before: Reading, after: Reading) -> bool:
+    """A slew moves the wall clock and the monotonic one together. A step moves only the wall clock."""
+    return abs((after.wall - before.wall) - (after.mono - before.mono)) > 2 * MILLISECOND_US
 
 
 @contextlib.asynccontextmanager

@@ -48,6 +48,10 @@ class Tracking(NamedTuple):
         latest = max(walls) + self.correction_us + error_us
         return Sample(Bound(earliest, latest), received)
 
+    def is_recent(self, now: Bound, within_us: int) -> bool:
+        """True if the update was made within that time. It is dated to its sample, which may be one interval older."""
+        return now.earliest - within_us - self.update_interval_us <= self.updated_at <= now.latest
+
     def check_age(self, now: Bound, grace_us: int) -> None:
         """chrony goes on calling itself synchronised long after its sources have fallen silent."""
         age_us = now.middle - self.updated_at

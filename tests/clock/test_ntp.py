@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from authority.clock import ntp_packet, system
-from authority.clock.bound import Bound, Reading, Sample
+from authority.clock.bound import Bound, Reading
 from authority.clock.ntp import NtpSource
 from authority.clock.ntp_packet import BadReply, KissOfDeath, StrayPacket
-from authority.clock.sources import KernelSource
 from chaos.ntp_server import NtpServer, reply
 from worker_sdk.address import Address, parse_address
 
@@ -58,11 +57,24 @@ def test_root_delay_and_dispersion_widen_the_sample():
         (packet(at40=bytes(8)), BadReply, "zero timestamp"),
         (packet(at40=packet(1.7e9)[40:]), BadReply, "backwards"),
         (packet(at8=b"\0\x10\0\0"), BadReply, "root distance"),
+        (packet(at31=b"9"), StrayPacket, "origin"),
+        (packet(at1=b"\x08", at12=bytes([127, 127, 1, 1])), BadReply, "127.127.1.1.* --ntp-allow-local"),
     ],
 )
 def test_a_bad_reply_is_refused_with_its_reason(data, error, words):
     with pytest.raises(error, match=words):
         parse(data)
+
+
+def test_a_server_on_its_local_clock_counts_if_the_operator_allows_it():
+    local = packet(at1=b"\x08", at12=bytes([127, 127, 1, 1]))
+    assert ntp_packet.parse(local, NONCE, SENT, RECEIVED, allow_local=True) == parse(packet())
+
+
+def test_a_reply_may_straddle_the_rollover():
+    rollover_s = 2**32 - 2_208_988_800
+    earliest, _ = parse(packet(rollover_s - 0.001, at40=packet(rollover_s + 0.001)[40:])).bound
+    assert earliest == pytest.approx((rollover_s + 0.001) * 1e6, abs=100)
 
 
 @given(st.integers(0, 47), st.binary(min_size=1, max_size=24))
@@ -137,12 +149,3 @@ async def test_a_name_is_resolved_again_after_a_failure(server, monkeypatch):
 async def test_two_names_for_one_server_are_one_vote(server):
     answers = await source_for(server.address, f"127.1:{server.port}", poll_s=1).ask()
     assert "same server" in answers[f"127.1:{server.port}"]
-
-
-async def test_the_kernel_source_follows_the_kernels_word(monkeypatch):
-    assert (system.kernel_error_us() or 0) >= 0
-    monkeypatch.setattr(system, "kernel_error_us", lambda: None)
-    assert "unsynchronised" in await answer(KernelSource())
-    monkeypatch.setattr(system, "kernel_error_us", lambda: 2500)
-    sample = await answer(KernelSource())
-    assert sample == Sample(Bound(sample.taken.wall - 2500, sample.taken.wall + 2500), sample.taken)

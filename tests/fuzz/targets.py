@@ -5,7 +5,7 @@ import gzip
 import io
 from unittest import mock
 
-from authority.clock import ntp_packet
+from authority.clock import chrony_packet, ntp_packet
 from authority.clock.bound import Bound, Reading
 from authority.clock.gate import Now
 from authority.core.metrics import Metrics
@@ -23,6 +23,7 @@ from authority.store.contract import ETCD_LIMITS
 from authority.store.wire import records_pb2 as stored
 from authority.timetable.cron import cron
 from chaos.ntp_server import reply
+from tests.clock import chrony_report
 from tests.store.format_fixture import records_of_format
 from worker_sdk import ClockfenceError
 from worker_sdk.values import MAX_DURATION_US, seconds
@@ -38,6 +39,14 @@ STOWED_RECORDS = [(key, value) for key, value in records_of_format(1) if key.sta
 
 def text(data):
     return data.decode(errors="replace")
+
+
+def chrony_reply(data):
+    with contextlib.suppress(ntp_packet.BadReply, ntp_packet.StrayPacket):
+        tracking = chrony_packet.parse(data, chrony_report.NONCE)
+        bound = tracking.sample(Reading(NOW_US, 0, 0), Reading(NOW_US + 900, 900, 900)).bound
+        assert bound.earliest <= bound.latest
+        tracking.check_age(bound, grace_us=10**8)
 
 
 def ntp_reply(data):
@@ -126,6 +135,7 @@ _PAGES = [
     stored.BackupPage(last=True),
 ]
 SEEDS = {
+    chrony_reply: [chrony_report.PACKET],
     ntp_reply: [reply(bytes(40) + NONCE, NOW_US / 1e6)],
     duration: [b"1h30m", b"0.5", b"500 MS"],
     cron_expression: [b"0 9 * * mon#2", b"*/15 2-4 L feb,mar 5L", b"@daily"],
