@@ -99,7 +99,8 @@ def serving(defaults: Mapping[str, object]) -> Callable[..., None]:
         # These are imported late, so that other commands, and a mistake in the settings, need not wait for them.
         from authority.cli import settings
 
-        loaded = settings.load(context.params, _FOR_DEV | dict(defaults) if context.command.name == "dev" else defaults)
+        own_defaults = _FOR_DEV if context.command.name == "dev" else {}
+        loaded = settings.load(context.params, {**own_defaults, **defaults})
         from authority.cli.serving import serve
 
         asyncio.run(serve(loaded))

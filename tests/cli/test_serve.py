@@ -58,6 +58,19 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
     assert (loaded.ntp, loaded.clock) == ((("a", 123), ("b", 5)), None)
 
 
+def test_choosing_another_source_drops_the_files_chrony_address(tmp_path):
+    config = tmp_path / "settings.toml"
+    config.write_text('clock = "chrony"\nchrony = "/srv/chrony/chronyd.sock"\n')
+    assert str(settings.load({"config": config, "clock": "chrony"}, {}).chrony) == "/srv/chrony/chronyd.sock"
+    assert settings.load({"config": config, "chrony": "[::1]"}, {}).chrony == ("::1", 323)
+    assert settings.load({"config": config, "clock": "host"}, {}).chrony is None
+
+
+def test_only_the_default_address_brings_the_default_http_port():
+    assert str(settings.load({}, {"clock": "host"}).http) == "127.0.0.1:7421"
+    assert settings.load({"listen": "127.0.0.1:0"}, {"clock": "host"}).http is None
+
+
 @pytest.mark.parametrize(
     ("args", "code", "words"),
     [

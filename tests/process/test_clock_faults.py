@@ -5,8 +5,10 @@ import time
 import pytest
 
 from chaos.clock import until
+from chaos.processes import Process, free_port
+from chaos.stage import CLOCKFENCE
 from tests.helpers import cli, connected, reaches
-from worker_sdk import ClockState, ClockUncertain, Worker
+from worker_sdk import Client, ClockState, ClockUncertain, Worker
 
 HOUR_S = 3600
 YEAR_S = 365 * 24 * HOUR_S
@@ -142,6 +144,29 @@ async def test_the_host_source_catches_a_step_and_follows_once_it_is_steady(stag
     authority.step_clock(60)
     assert (await client.clock()).state == UNCERTAIN
     assert (await authority.clock_is(TRUSTED)).earliest.timestamp() > time.time() + 50
+
+
+@pytest.mark.slow
+async def test_dev_recovers_from_a_sleep_and_serve_stays_latched(stage):
+    address = f"127.0.0.1:{free_port()}"
+    argv = [*CLOCKFENCE, "dev", "--listen", address, "--store", f"sqlite:{stage.folder}/dev.db"]
+    stage.processes.append(dev := Process("dev", argv, stage.folder, own_clock=True))
+    serve = await stage.authority("--clock", "host", own_clock=True)
+
+    async with Client(address) as client:
+
+        async def dev_is_trusted():
+            return (await client.clock()).state == TRUSTED
+
+        async def serve_is_latched():
+            return (await serve.clock_is(UNCERTAIN)).latched
+
+        await until(dev_is_trusted)
+        dev.step_clock(8 * HOUR_S)
+        serve.step_clock(8 * HOUR_S)
+        await until(dev_is_trusted)
+        assert (await client.now()).timestamp() > time.time() + 7 * HOUR_S
+        assert await until(serve_is_latched)
 
 
 @pytest.mark.parametrize(("on_uncertain", "held"), [("hold", True), ("finish", False)])
