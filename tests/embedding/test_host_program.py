@@ -1,6 +1,7 @@
 """What an embedded authority does to the process around it, and among several such processes."""
 
 import asyncio
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,8 +14,8 @@ ROOT = Path(__file__).parents[2]
 PROGRAMS = (sys.executable, "-m", "tests.embedding.programs")
 
 
-def run(*argv):
-    done = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True, timeout=90)
+def run(*argv, cwd=ROOT):
+    done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=90)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
     return done.stdout
@@ -34,6 +35,27 @@ def test_it_changes_no_setting_of_the_process_and_leaves_no_thread_or_socket(sto
 @pytest.mark.slow
 def test_a_forked_child_uses_the_parents_authority_and_cannot_stop_it(tmp_path):
     assert run(*PROGRAMS, "forks", f"sqlite:{tmp_path}/store.db") == ""
+
+
+@pytest.mark.slow
+def test_it_refuses_a_process_that_gevent_has_patched(tmp_path):
+    code = """
+from gevent import monkey; monkey.patch_all()
+from authority import Authority
+from worker_sdk import InvalidRequest
+try:
+    Authority(clock="host").start()
+except InvalidRequest as error:
+    print(error)
+"""
+    assert "Run `clockfence serve`" in run(sys.executable, "-c", code, cwd=tmp_path)
+
+
+@pytest.mark.slow
+def test_the_manuals_example_runs(tmp_path):
+    [example] = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/embedding.md").read_text())
+    run(sys.executable, "-c", example, cwd=tmp_path)
+    assert (tmp_path / "clockfence.db").exists()
 
 
 class Member:
