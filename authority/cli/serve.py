@@ -8,7 +8,6 @@ from typing import Annotated
 from typer import Context, Option
 
 _EACH = "For each namespace"
-_FOR_DEV = {"accept_leaps": True}  # A laptop's sleep looks like a leap, where no monotonic clock counts it.
 
 
 def _flag(metavar: str, help: str, panel: str) -> object:
@@ -99,8 +98,7 @@ def serving(defaults: Mapping[str, object]) -> Callable[..., None]:
         # These are imported late, so that other commands, and a mistake in the settings, need not wait for them.
         from authority.cli import settings
 
-        own_defaults = _FOR_DEV if context.command.name == "dev" else {}
-        loaded = settings.load(context.params, {**own_defaults, **defaults})
+        loaded = settings.load(context.params, defaults)
         from authority.cli.serving import serve
 
         asyncio.run(serve(loaded))
@@ -113,5 +111,6 @@ serve.__doc__ = """Run an authority.
 
 Example: clockfence serve --ntp ntp1.internal --ntp ntp2.internal --ntp ntp3.internal
 """
-dev = serving({"clock": "host"})
+# A laptop's sleep looks like a leap, where no monotonic clock counts it.
+dev = serving({"clock": "host", "accept_leaps": True})
 dev.__doc__ = "Run an authority for development: SQLite in ./.clockfence, and this host's clock."

@@ -61,7 +61,8 @@ def describe(status: Status) -> Answer:
         ],
     )
     workers = table(
-        ("worker", "busy", "actions"), [(w.id, _busy(w), ", ".join(sorted(w.actions))) for w in status.workers]
+        ("worker", "busy", "offset", "actions"),
+        [(w.id, _busy(w), milliseconds(w.clock_offset), ", ".join(sorted(w.actions))) for w in status.workers],
     )
     alerts = table(("alert", "why"), [(alert.name, alert.summary) for alert in status.alerts])
     tables = [part for one in (alerts, sources, workers) if one.row_count for part in ("", one)]

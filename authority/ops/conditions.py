@@ -17,7 +17,7 @@ SEVERITIES = {
     **dict.fromkeys(("ClockUncertain", "RunInDoubt", "EffectContradicted", "StoreUnavailable"), "critical"),
     **dict.fromkeys(("DispatchHeld", "RecordSetAside"), "critical"),
     **dict.fromkeys(("ClockNearBudget", "ClockOverridden", "NtpSourceBad", "NoWorker", "Overdue"), "warning"),
-    **dict.fromkeys(("RunsFailing", "StoreNearQuota"), "warning"),
+    **dict.fromkeys(("RunsFailing", "StoreNearQuota", "TriggerMissed", "WorkerClockOff"), "warning"),
 }
 
 _NEAR = 0.7  # Of the skew budget, or of the store's quota.
@@ -124,6 +124,19 @@ class Conditions:
             for action, (wait_us, id) in islice(late, _ACTIONS):
                 summary = f"{state.ready.backlog[action]:,} due for {action}; the next for {spoken(wait_us)}. "
                 yield Condition("Overdue", summary + explain(id), {"action": action}, for_s=3)
+            for missed in islice(views.missed_triggers(state, now, self._overdue_after_us), _ACTIONS):
+                summary = f"No trigger has come for {missed.guard} in the {spoken(missed.waited_us)} since it was due. "
+                yield Condition("TriggerMissed", summary + explain(missed.id), {"guard": missed.guard}, for_s=3)
+        yield from self._of_worker_clocks(state)
+
+    def _of_worker_clocks(self, state: State) -> Iterator[Condition]:
+        """A heartbeat that was slow on its way looks like a slow clock, so the condition must outlast a few."""
+        budget_us = self._node.clock.message().skew_budget_us
+        offsets = views.clock_offsets_us(state).items()
+        for worker, offset_us in islice((one for one in offsets if abs(one[1]) > budget_us), _ACTIONS):
+            way = "ahead" if offset_us > 0 else "behind"
+            summary = f"The clock of {worker} is {spoken(abs(offset_us))} {way}. Its handlers read that clock."
+            yield Condition("WorkerClockOff", summary, {"worker": worker}, for_s=10)
 
     def _recent_endings(self, state: State, now: Mono) -> tuple[int, int]:
         counts, seen = state.metrics.counts, self._endings[state.namespace]

@@ -1,4 +1,4 @@
-"""Prometheus metrics, read off the node when they are asked for. No label holds an action or an id."""
+"""Prometheus metrics, read off the node when they are asked for. No label holds an action or a run's id."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
@@ -21,6 +21,7 @@ _EVENTS = (
     *("schedule_created", "run_dispatched", "run_succeeded", "run_failed", "run_expired", "run_skipped"),
     *("run_cancelled", "run_in_doubt", "attempt_failed", "lease_lapsed", "effect_performed", "effect_contradicted"),
     *("duplicate_request", "stale_token_refused", "expired_effect_refused", "work_refused", "run_held"),
+    *("guard_duplicate", "guard_refused"),
 )
 
 
@@ -87,6 +88,14 @@ class _Scrape:
         def longest_wait_s(state: State) -> float:
             return max((wait_us for wait_us, _ in views.longest_waits(state, now).values()), default=0) / 1e6
 
+        def trigger_wait_s(state: State) -> float:
+            return max((missed.waited_us for missed in views.missed_triggers(state, now, 0)), default=0) / 1e6
+
+        worker_offsets = {
+            (state.namespace, worker): offset_us / 1e6
+            for state in states
+            for worker, offset_us in views.clock_offsets_us(state).items()
+        }
         leads = {(elector.namespace,): float(elector.leader is not None) for elector in self._electors}
         yield _gauge("leader", "1 if this node leads.", leads, "namespace")
         yield each("term", "Rises with each change of leader.", lambda state: state.head.term)
@@ -99,6 +108,10 @@ class _Scrape:
             "In workers, going on with work that was given up.",
             lambda state: sum(session.hung_threads for session in state.sessions.values()),
         )
+        yield _gauge(
+            "worker_clock_offset_seconds", "A worker's clock minus true time.", worker_offsets, "namespace", "worker"
+        )
+        yield each("trigger_overdue_seconds", "The longest that a guard has waited for a trigger.", trigger_wait_s)
         yield each("backlog", "Due, and not yet claimed.", lambda state: len(state.ready.places))
         yield each(
             "unstaffed", "Due, with no worker for its action.", lambda s: sum(views.due_without_worker(s).values())

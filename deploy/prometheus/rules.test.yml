@@ -35,6 +35,8 @@ tests:
       - { series: 'clockfence_events_total{namespace="n", event="run_succeeded"}', values: 0+9x20 }
       - { series: 'clockfence_unstaffed{namespace="n"}', values: 4x20 }
       - { series: 'clockfence_overdue_seconds{namespace="n"}', values: 200+15x20 }
+      - { series: 'clockfence_trigger_overdue_seconds{namespace="n"}', values: 200+15x20 }
+      - { series: 'clockfence_worker_clock_offset_seconds{instance="c", worker="w"}', values: -2x20 }
       - { series: 'clockfence_store_up{instance="b"}', values: 0x20 }
       - { series: 'clockfence_store_used_bytes{instance="b"}', values: 75x20 }
       - { series: 'clockfence_store_quota_bytes{instance="b"}', values: 100x20 }
@@ -43,7 +45,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 5m
-        exp_samples: [{ labels: "{}", value: 16 }]
+        exp_samples: [{ labels: "{}", value: 18 }]
     alert_rule_test:
       - alertname: ClockUncertain
         eval_time: 1m

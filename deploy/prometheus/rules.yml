@@ -79,6 +79,20 @@ groups:
         annotations:
           summary: "Work in {{ $labels.namespace }} has been due for {{ $value | humanizeDuration }}."
           runbook: docs/runbook.md#overdue
+      - alert: TriggerMissed
+        expr: clockfence_trigger_overdue_seconds > 300
+        for: 1m
+        labels: { severity: warning, via: prometheus }
+        annotations:
+          summary: "A guard in {{ $labels.namespace }} has waited {{ $value | humanizeDuration }} for its trigger."
+          runbook: docs/runbook.md#triggermissed
+      - alert: WorkerClockOff
+        expr: abs(clockfence_worker_clock_offset_seconds) > on (instance) group_left clockfence_clock_budget_seconds
+        for: 1m
+        labels: { severity: warning, via: prometheus }
+        annotations:
+          summary: "The clock of {{ $labels.worker }} is {{ $value | humanizeDuration }} off."
+          runbook: docs/runbook.md#workerclockoff
       - alert: RunsFailing
         expr: sum by (namespace) (rate(clockfence_events_total{event="run_failed"}[5m])) / sum by (namespace) (rate(clockfence_events_total{event=~"run_failed|run_succeeded"}[5m])) >= 0.05
         for: 30s

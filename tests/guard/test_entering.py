@@ -268,6 +268,12 @@ def test_a_key_keeps_guards_and_workers_apart(kit, hire):
     assert first.token < seen[0].token < second.token
 
 
+def test_a_guard_without_a_key_waits_for_work_that_has_its_name_as_a_key(kit):
+    with kit.client.guard("first", key="digest"), pytest.raises(NotDue, match="behind 'first'"):
+        trigger(kit, "digest", wait=0)
+    assert trigger(kit, "digest").fence_key == "digest"
+
+
 def test_a_doubt_keeps_its_key(kit):
     with pytest.raises(InDoubt), kit.client.guard("first", key="account") as run:
         run.effect("pay", lambda permit: 1 / 0)

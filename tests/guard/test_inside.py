@@ -85,6 +85,22 @@ def test_an_idempotent_effect_is_repeated_with_the_same_key(kit):
     assert permits[0].token < permits[1].token
 
 
+def test_a_doubt_is_not_repeated_by_code_that_no_longer_calls_the_effect_idempotent(kit):
+    paid = []
+
+    def job(idempotent):
+        with kit.client.guard("refund") as run:
+            run.effect("pay", paid.append, idempotent=idempotent)
+
+    kit.crash(after_effect="pay")
+    for idempotent in (True, False, True):
+        with pytest.raises(InDoubt):
+            job(idempotent)
+
+    assert len(paid) == 1
+    assert kit.client.get_run("refund").state == "IN_DOUBT"
+
+
 def test_the_provider_is_asked_only_once_a_request_on_its_way_would_have_landed(kit):
     def job():
         with kit.client.guard("refund", wait=0) as run:

@@ -63,6 +63,52 @@ def test_overdue_is_for_work_that_has_a_worker(kit, after, hire):
     assert after.summary.endswith("Run: clockfence run explain b")
 
 
+def test_a_boundary_without_a_trigger_fires_until_one_comes_or_the_guard_is_retired(kit, after):
+    def trigger():
+        with kit.client.guard("digest", cron="0 * * * *"):
+            pass
+
+    trigger()
+    kit.advance(3600 + 55)
+    assert after(4) == []
+    assert after(5) == ["TriggerMissed"]
+    assert after.summary.startswith("No trigger has come for digest in the ")
+    trigger()
+    assert after(11) == ["-TriggerMissed"]
+    kit.advance(7200)
+    assert after(5) == ["TriggerMissed"]
+    kit.client.cancel_schedule("digest")
+    kit.advance(7200)
+    assert after(11) == ["-TriggerMissed"]
+
+
+def test_a_guard_with_an_expiry_is_missed_once_that_has_passed(kit, after):
+    with kit.client.guard("digest", cron="0 * * * *", expires_in=10):
+        pass
+    kit.advance(3600)
+    assert after(9) == []
+    assert after(5) == ["TriggerMissed"]
+
+
+def test_a_workers_clock_fires_once_it_has_stayed_out_of_budget(kit, after, hire):
+    hire()
+    connection = kit.world.processes[0].executor.link.connection
+
+    def set_clock(offset_us):
+        connection.wall_us = lambda: int(kit.world.time.true) + offset_us
+
+    set_clock(400_000)
+    assert after(15) == []
+    assert kit.client.status().workers[0].clock_offset == pytest.approx(0.4, abs=0.01)
+    set_clock(-3_000_000)
+    assert after(5) == []
+    assert after(10) == ["WorkerClockOff"]
+    assert " is 3" in after.summary
+    assert "behind" in after.summary
+    set_clock(0)
+    assert after(12) == ["-WorkerClockOff"]
+
+
 def test_doubt_names_the_command_and_duplicates_are_only_counted(kit, after, hire):
     hire(lambda run: run.effect("pay", lambda permit: 1 / (run.id == "fine")))
     kit.deliver_twice()

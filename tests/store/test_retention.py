@@ -1,7 +1,13 @@
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 
+from authority.core import commands
+from authority.core.guards.validate import holder_id
+from authority.core.runs.requests import check
+from authority.core.storage import keys
+from authority.store.wire import records_pb2 as stored
 from tests.helpers import START, at, prune, stored_keys
 from worker_sdk import Conflict, DoNotRetry, LimitExceeded, NotFound
 
@@ -214,3 +220,18 @@ def test_tombstones_of_a_cursor_and_its_schedule_both_go(kit):
         kit.advance(wait)
         prune(kit)
     assert stored_keys(kit) == []
+
+
+def test_a_late_report_can_meet_the_pruning_of_its_run_in_one_batch(kit):
+    with mock.patch.object(kit.world, "answer", wraps=kit.world.answer) as answer, kit.client.guard("job") as run:
+        run.effect("pay", lambda permit: None)
+    requests = [call.args[1] for call in answer.call_args_list if call.args[0] == "RecordInGuard"]
+    [sent] = [one for one in requests if one.request.HasField("report_effect")]
+    report = commands.RecordInGuard(holder_id(sent.holder), check(sent.request))
+    records = kit.world.store.records["default"]
+    filings = [stored.Filing.FromString(value) for key, value in records.items() if key.startswith(keys.HISTORY)]
+
+    kit._do(kit.world.leader.ask_all([report, *(commands.Prune(filing, True) for filing in filings)]))
+
+    assert kit.client.status().counts["run_pruned"] == 1
+    assert not [key for key in stored_keys(kit) if key.startswith(keys.steps_of("job"))]

@@ -182,15 +182,17 @@ class _Visit:
 
     def _check_key(self, due: Utc, run_id: str) -> None:
         """A guard takes no place in a key's line. It enters only if nothing that was due earlier is still waiting."""
-        key = self._definition.key
+        key = self._definition.key or run_id  # Other work may have named this run's id as its key.
         state = self._tx.state
-        if not key or (blocker := self._tx.find_key_holder(key)) == run_id:
+        if (blocker := self._tx.find_key_holder(key)) == run_id:
             return
         first = state.ready.next_for_key.get(key)
         if blocker is None and first is not None and state.ready.places[first].not_before <= due:
             blocker = first.id
         if blocker is not None:
             raise self._may_pass(NotDue(f"the run {run_id!r} waits for the key {key!r}, behind {blocker!r}"))
+        if not self._definition.key:
+            return
         unfired = (state.timers.first_key(), cache.first_wake(state))
         if state.undated or any(at is not None and at <= due for at in unfired):
             self.answer.retry_in_us = _CATCH_UP_US

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from authority.clock.gate import Now, gate
 from authority.clock.units import Utc
-from authority.core.dispatch.ready_queue import Work
 from authority.core.model.run import Run
 from authority.core.model.schedule import Schedule
 from authority.core.state import State
@@ -93,14 +92,30 @@ def due_without_worker(state: State) -> dict[str, int]:
     return {action: count for action, count in state.ready.backlog.items() if action not in state.sessions_by_action}
 
 
-def missed_triggers(state: State, now: Now, patience_us: int) -> list[tuple[Work, int]]:
-    """The guarded work whose trigger is overdue, each with how long it has waited. Expiry ends the patience too."""
-    missed = []
-    for work, since in state.untriggered.items():
+class MissedTrigger(NamedTuple):
+    guard: str
+    id: str  # Of the run that waits to be taken over, or else of the guard's schedule.
+    waited_us: int
+
+
+def missed_triggers(state: State, now: Now, patience_us: int) -> list[MissedTrigger]:
+    """One for each guard whose trigger is overdue, the longest wait first. An expiry ends the patience too."""
+    missed: dict[str, MissedTrigger] = {}
+    for work, since in sorted(state.untriggered.items(), key=lambda item: item[1]):
         definition = work.definition if isinstance(work, Run) else work.schedules[0].definition
         if now.mark - since >= min(patience_us, definition.policy.expires_in_us or patience_us):
-            missed.append((work, now.mark - since))
-    return missed
+            missed.setdefault(definition.schedule_id, MissedTrigger(definition.schedule_id, work.id, now.mark - since))
+    return list(missed.values())
+
+
+def clock_offsets_us(state: State) -> dict[str, int]:
+    """By the worker's name: its wall clock minus true time. Of workers that share a name, the worst counts."""
+    offsets: dict[str, int] = {}
+    for worker, session in state.sessions.items():
+        name = worker.rpartition("/")[0]
+        if session.clock_offset_us is not None:
+            offsets[name] = max(offsets.get(name, 0), session.clock_offset_us, key=abs)
+    return offsets
 
 
 class Doubts(NamedTuple):

@@ -52,6 +52,9 @@ def begin(
     if own is not None:
         tx.count("duplicate_request")
         return permit
+    if doubtful and step.HasField("repeat_until_us") and not wanted.idempotent_for_us:
+        step.ClearField("repeat_until_us")  # The code that would repeat it no longer says that this is safe.
+        tx.save_step(run, step)
     if doubtful and not _may_repeat(run, step):
         if not step.reconcile:
             raise InDoubt(f"the effect {step.name!r} is in doubt, and may not be repeated")

@@ -216,6 +216,8 @@ def _still_filed(
         raise BatchFull  # That schedule is about to leave its run's record, and only the flush will move it.
     if any(run.filed == filing.sequence and run in tx.dirty_runs for run in hosts):
         raise BatchFull  # The flush would write that run again.
+    if not tx.amended_runs.isdisjoint(filing.runs):
+        raise BatchFull  # etcd refuses a batch that both writes a step and deletes it.
     inside_runs = {run.id for run in hosts if run.embedded}
     schedule_ids = [id for id in filing.schedules if id not in inside_runs]
     tx.buffer.need(*(keys.done(Kind.SCHEDULE, id) for id in schedule_ids))

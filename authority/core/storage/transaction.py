@@ -53,6 +53,7 @@ class Transaction:
         self.dirty_leases: dict[str, NamedLease] = {}
         self.dirty_starts: list[str] = []
         self.claimed: list[Run] = []
+        self.amended_runs: set[str] = set()  # The ids of finished runs, each with a step that a late report changed.
         self.unarmed: dict[Work, None] = {}  # Its timer, and its place in the ready queue, may be out of date.
 
         self.buffer = buffer
@@ -265,6 +266,7 @@ class Transaction:
             self.keep_in_memory(run.definition.task_id)
         step_records.write(self, run, step, call_id)
         if run.state in FINISHED_STATES:
+            self.amended_runs.add(run.id)
             return
         if run.step_bytes - run.stored_step_bytes > _UNSTORED_STEP_BYTES:
             self.save_run(run)
