@@ -7,10 +7,9 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import Any, Protocol
 
 from chaos.clock import elapsed_s, true_time_s
-from worker_sdk import Run, SyncRun
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,20 @@ class _Server(ThreadingHTTPServer):
         pass  # Workers are killed in mid-request on purpose.
 
 
-def note(kind: str, run: Run | SyncRun, detail: str = "", key: str = "", since_s: float | None = None) -> bool:
+class Holder(Protocol):
+    """What the ledger needs of a run."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def token(self) -> int: ...
+
+    @property
+    def fence_key(self) -> str: ...
+
+
+def note(kind: str, run: Holder, detail: str = "", key: str = "", since_s: float | None = None) -> bool:
     """From a worker that the harness started, make an entry in the ledger. False if the provider fenced it."""
     fields = {
         "elapsed_s": since_s or elapsed_s(),

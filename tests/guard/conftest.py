@@ -1,4 +1,8 @@
+import contextlib
+
 import pytest
+
+from tests.guard.shell import Shell
 
 
 @pytest.fixture(params=["in memory", "evicted"])
@@ -7,3 +11,9 @@ def kit(request, clockfence):
     if request.param == "evicted":
         clockfence.world.quota.resident = 0
     return clockfence
+
+
+@pytest.fixture
+def shell(stage):
+    with contextlib.closing(Shell(stage)) as shell:
+        yield shell

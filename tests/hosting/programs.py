@@ -27,7 +27,7 @@ async def run_program(stage, source, **env):
     finally:
         if child.returncode is None:
             child.kill()
-    assert (child.returncode, complaints.decode()) == (0, "")
+    assert (child.returncode, complaints.decode()) == (0, ""), complaints.decode()
     return printed.decode()
 
 

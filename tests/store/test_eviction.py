@@ -130,8 +130,9 @@ def test_a_call_that_loads_a_task_on_every_try_still_gets_its_index_up_to_date(c
     kit.world.quota.resident = 0
     kit.world.pace = Pace(index_updates=1)
     kit.restart()
-    for id in "abc":
-        kit.client.schedule(at(4000), "job", id=id, task_id="shared")
+    options = {"task_id": "shared", "start_at": at(4000)}
+    kit.client.schedule("0 * * * *", "job", id="a", **options)
+    kit.client.schedule("0 * * * *", "job", id="b", **options)
+    kit.run_until_idle()
 
-    assert [run.id for run in kit.client.get_runs(schedule_id="shared")] == ["shared"]
-    assert kit.client.schedule(at(4000), "job", task_id="shared", idempotent=True).id == "a"
+    assert kit.client.schedule("0 * * * *", "job", replace=True, **options).id == "a"

@@ -21,8 +21,7 @@ from authority.timetable.cron import NEVER_FIRES
 from worker_sdk.enums import ScheduleState
 from worker_sdk.errors import Conflict, InvalidRequest
 
-# The search for the latest boundary looks back only as far as it must. The rarest date recurs within 40 years.
-_LOOKS_BACK_US = (3600 * SECOND_US, 2 * DAY_US, 40 * DAY_US, 400 * DAY_US, 41 * 366 * DAY_US)
+_LONGEST_GAP_US = 41 * 366 * DAY_US  # The rarest date, such as a Sunday 29 February, recurs within 40 years.
 
 
 def boundary_for(entry: Entry, bound: Bound) -> Utc:
@@ -40,8 +39,14 @@ def boundary_for(entry: Entry, bound: Bound) -> Utc:
 
 
 def _latest(boundaries: Timetable, until: Utc) -> Utc | None:
-    spans = (boundaries.span(until - back_us, until) for back_us in _LOOKS_BACK_US)
-    return next((span.last for span in spans if span is not None), None)
+    """Looks back in stretches that double, so that it costs about as much as the gap is long."""
+    stretch_us = 3600 * SECOND_US
+    while stretch_us < 2 * _LONGEST_GAP_US:
+        if (span := boundaries.span(until - stretch_us, until)) is not None:
+            return span.last
+        until -= stretch_us
+        stretch_us *= 2
+    return None
 
 
 @dataclass(slots=True)
