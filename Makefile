@@ -28,6 +28,7 @@ bench: .venv/peers/ready
 	.venv/peers/bin/python -m benchmarks.compare
 	.venv/peers/bin/python -m benchmarks.fleet
 	.venv/peers/bin/python -m benchmarks.million
+	.venv/peers/bin/python -m benchmarks.guard
 
 soak: .venv/dev
 	$(BIN)/python -m benchmarks.soak

@@ -199,6 +199,20 @@ SABOTAGES = {
         "return False",
         ("--wide",),
     ),
+    "guard-ignores-the-due-time": Sabotage(
+        "P1",
+        "authority/core/guards/entering.py",
+        "        if verdict is Verdict.NOT_READY:",
+        "        if False:",
+        ("--wide",),
+    ),
+    "guard-ignores-its-key": Sabotage(
+        "P5 order invariant",
+        "authority/core/guards/entering.py",
+        "        if blocker is not None:\n",
+        "        if False:\n",
+        ("--wide",),
+    ),
     "pause-is-not-saved": Sabotage(
         "invariant",
         "authority/core/schedules/control.py",

@@ -13,6 +13,7 @@ EVERYONE = "viewer producer worker operator"
 MAY_CALL = {
     "GetSchedules ListSchedules GetRuns ListRuns WaitRun ListSteps Explain CheckToken GetClock GetStatus": EVERYONE,
     "CreateSchedules ChangeSchedules AcquireLease RenewLeases ReleaseLeases": "producer worker operator",
+    "EnterGuard RenewGuard RecordInGuard": "producer worker operator",
     "TriggerSchedule ChangeRuns SendEvent": "producer operator",
     "BackfillSchedule ResolveEffect ResumeDispatch": "operator",
     "AcceptClock OverrideClock Backup": "",  # These reach beyond one namespace.

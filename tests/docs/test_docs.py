@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize(("page", "commands"), [("README.md", 4), ("docs/tutorial.md", 13)])
+@pytest.mark.parametrize(("page", "commands"), [("README.md", 5), ("docs/tutorial.md", 13)])
 @pytest.mark.slow
 def test_a_reader_can_follow_it(page, commands):
     done = subprocess.run([sys.executable, "scripts/follow_docs.py", page], cwd=ROOT, capture_output=True, text=True)

@@ -134,7 +134,8 @@ function summary({ status, now, plot: points, namespaces, overdue, upcoming, dou
       wide("Overdue", schedules(overdue, now)),
       wide("Upcoming", schedules(upcoming, now)),
       wide(`Workers (${status.workers.length})`, table({
-        Worker: (w) => w.id, Busy: (w) => `${w.running} of ${w.slots}`, Actions: (w) => [...w.actions].sort().join(", "),
+        Worker: (w) => w.id, Busy: (w) => `${w.running} of ${w.slots}`,
+        Clock: (w) => w.clock_offset !== null && whole(signed(w.clock_offset)), Actions: (w) => [...w.actions].sort().join(", "),
       }, status.workers.slice(0, 50))),
       wide("Latest to finish", runs(recent, now)),
     ] : [wide("Work", h("p", { class: "dim" }, "Only the leader's page shows work."))]),
