@@ -5,15 +5,13 @@ import functools
 import inspect
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
+from authority.cli import output
 from worker_sdk import Client
 from worker_sdk.values import seconds
-
-if TYPE_CHECKING:
-    from authority.cli.output import Answer  # It imports rich, which the commands that print nothing can do without.
 
 T = TypeVar("T")
 
@@ -36,12 +34,10 @@ ActionOption = Annotated[str | None, Option(metavar="NAME", help="Only this acti
 LimitOption = Annotated[int | None, Option(min=1, metavar="N", help="Default: 100 on a terminal, else all.")]
 DryRunOption = Annotated[bool, Option("--dry-run", help="Show what would change, and change nothing.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
-PatienceOption = Annotated[
-    str, Option(metavar="DURATION", help="How long to look for a leader.", rich_help_panel=_PANEL)
-]
+_Patience = Annotated[str, Option(metavar="DURATION", help="How long to look for a leader.", rich_help_panel=_PANEL)]
 
 
-def client_command(command: Callable[..., Awaitable["Answer"]]) -> Callable[..., None]:
+def client_command(command: Callable[..., Awaitable[output.Answer]]) -> Callable[..., None]:
     """Make a command of a coroutine that takes a Client first, and returns what to print."""
 
     def shared(
@@ -49,7 +45,7 @@ def client_command(command: Callable[..., Awaitable["Answer"]]) -> Callable[...,
         as_json: JsonOption = False,
         address: AddressOption = None,
         namespace: NamespaceOption = None,
-        connect_timeout: PatienceOption = "5s",
+        connect_timeout: _Patience = "5s",
     ) -> Client:
         return Client(address, namespace=namespace, timeout=seconds(connect_timeout, "--connect-timeout"))
 

@@ -3,7 +3,7 @@ import re
 
 from typer.main import get_command
 
-from authority.cli.main import build_app
+from authority.cli.app import build_app
 from tests.helpers import cli, listed
 from worker_sdk import Worker
 

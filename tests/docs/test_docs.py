@@ -12,7 +12,7 @@ from typer.main import get_command
 import worker_sdk
 from authority.api.server import AUTHORITY
 from authority.assembly.settings import Settings
-from authority.cli.main import build_app
+from authority.cli.app import build_app
 from authority.core.model.run import state_diagram
 
 ROOT = Path(__file__).parents[2]

@@ -28,7 +28,7 @@ class Tenure(NamedTuple):
     start_by: float = _clock.NEVER
 
 
-class Command:
+class Child:
     """Enter it before anything is claimed. A signal that comes before the command has started cancels the task."""
 
     def __init__(self, arguments: list[str]) -> None:
@@ -42,6 +42,12 @@ class Command:
         """True if it was ended because its lease was lost."""
         self.interruption: int | None = None
         """The exit status for a signal that came before the command was started."""
+
+    @property
+    def ending(self) -> str:
+        if self.was_stopped:
+            return "the command was stopped because its lease was lost"
+        return f"the command exited with status {self.status}"
 
     async def __aenter__(self) -> Self:
         ours, theirs = socket.socketpair()
