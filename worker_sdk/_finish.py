@@ -28,7 +28,8 @@ def failed(delivery: work.Delivery, error: BaseException) -> Finish:
     is_expected = all(isinstance(member, ClockfenceError | NotPerformed | DoNotRetry) for member in members)
     text = "; ".join(dict.fromkeys(map(describe, members)))
     run_id = delivery.lease.run_id
-    log.warning(
+    log.log(
+        logging.DEBUG if delivery.definition.guarded else logging.WARNING,  # A guard's caller gets the error itself.
         "run %r, attempt %d, failed: %s",
         *(run_id, delivery.attempt, text),
         exc_info=None if is_expected else error,

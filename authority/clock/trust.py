@@ -203,7 +203,7 @@ class Trust:
     def _why_no_bound(self, now: Reading) -> str:
         fresh, of = len(self._fresh(now)), len(self.problems)
         if fresh >= self._needed:
-            return f"no {self._needed} of the {of} time sources agree. See their offsets in `clockfence status`"
+            return f"no {self._needed} of the {of} time sources agree. Compare their offsets"
         if daemon_problem := self.problems.get(self.kind):  # chrony and the kernel are each their kind's one source.
             return daemon_problem
         problems = "; ".join(f"{source}: {why}" for source, why in self.problems.items() if why)

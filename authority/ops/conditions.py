@@ -125,7 +125,7 @@ class Conditions:
                 summary = f"{state.ready.backlog[action]:,} due for {action}; the next for {spoken(wait_us)}. "
                 yield Condition("Overdue", summary + explain(id), {"action": action}, for_s=3)
             for missed in islice(views.missed_triggers(state, now, self._overdue_after_us), _ACTIONS):
-                summary = f"No trigger has come for {missed.guard} in the {spoken(missed.waited_us)} since it was due. "
+                summary = f"No trigger has entered {missed.guard} in the {spoken(missed.waited_us)} since it was due. "
                 yield Condition("TriggerMissed", summary + explain(missed.id), {"guard": missed.guard}, for_s=3)
         yield from self._of_worker_clocks(state)
 

@@ -21,12 +21,12 @@ class Shell:
         self._stage = stage
         self.started = []
 
-    def start(self, *arguments, address=None, **options):
+    def start(self, *arguments, address=None, prefix=(), **options):
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("CLOCKFENCE", "GRPC"))}
         environment["CLOCKFENCE_ADDRESS"] = address or self._stage.address
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = subprocess.Popen(
-            [*CLOCKFENCE, *arguments], env=environment, cwd=self._stage.folder, text=True, **pipes, **options
+            [*prefix, *CLOCKFENCE, *arguments], env=environment, cwd=self._stage.folder, text=True, **pipes, **options
         )
         self.started.append(process)
         return process

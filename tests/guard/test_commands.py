@@ -10,11 +10,12 @@ import pytest
 
 from chaos.clock import until
 from chaos.processes import free_port
+from chaos.stage import CLOCKFENCE
 from tests.guard.shell import all_gone, is_running
 
 TOUCH = ("--", "touch", "ran")
-# It prints the ids of its watchdog, itself and a child that ignores SIGTERM.
-STUBBORN = ("--", "sh", "-c", "(trap '' TERM; exec sleep 600) & echo $PPID $$ $!; wait")
+# It prints the ids of its watchdog, itself and a child that ignores SIGTERM and has left the process group.
+STUBBORN = ("--", "sh", "-c", """timeout 600 sh -c "trap '' TERM; echo $PPID $$ \\$\\$; exec sleep 600" & wait""")
 
 
 async def state_is(client, run_id, state):
@@ -56,6 +57,54 @@ async def test_a_failure_is_a_doubt_until_an_operator_resolves_it(shell, client,
 
     assert await shell.run("guard", "job", *TOUCH) == (0, "", "")
     assert (stage.folder / "ran").exists()
+
+
+@pytest.mark.slow
+async def test_a_command_that_is_resolved_as_performed_has_succeeded(shell, client):
+    await shell.run("guard", "job", "--", "false")
+    [effect] = await client.get_steps("job")
+    assert (await client.resolve("job", "command", performed=True)).state == "SUCCEEDED"
+    assert effect.error == "ChildProcessError: the command exited with status 1"
+    assert not effect.traceback
+
+
+@pytest.mark.slow
+async def test_the_command_gets_the_environment_that_it_would_have_had(shell, client, stage):
+    bare = ("env", "-i", f"CLOCKFENCE_ADDRESS={stage.address}", f"PATH={os.defpath}")
+    done = await shell.run("lease", "job", "--", "env", prefix=bare)
+    assert {line.partition("=")[0] for line in done.out.split()} == {
+        "CLOCKFENCE_ADDRESS",
+        "CLOCKFENCE_FENCING_TOKEN",
+        "PATH",
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])
+async def test_a_broken_standard_error_changes_no_status(shell, client, redirection):
+    prefix = ("sh", "-c", f'exec "$@" {redirection}', "sh")
+    assert await shell.run("guard", "job", "--", "sh", "-c", "exit 7", prefix=prefix) == (7, "", "")
+    assert await shell.run("guard", "job", *TOUCH, prefix=prefix) == (75, "", "")
+
+
+@pytest.mark.slow
+async def test_the_lease_is_held_until_what_a_signalled_command_left_has_ended(shell, client):
+    tidy = "trap 'echo tidying; read line; exit' TERM; echo started; sleep 600 & wait"
+    holder = shell.start("lease", "job", "--", "sh", "-c", 'sh -c "$0"; true', tidy)
+    await shell.first_line(holder)
+    holder.terminate()
+    assert await shell.first_line(holder) == "tidying"
+    assert (await shell.run("lease", "job", "--wait", "1s", *TOUCH)).status == 75
+    assert (await shell.finish(holder, "done\n")).status == 128 + signal.SIGTERM
+
+
+@pytest.mark.slow
+async def test_a_nested_guards_command_ends_with_the_outer_lease(shell, client):
+    outer = shell.start("lease", "outer", "--ttl", "4s", "--", *CLOCKFENCE, "guard", "inner", "--ttl", "1h", *STUBBORN)
+    pids = (await shell.first_line(outer)).split()
+    outer.send_signal(signal.SIGSTOP)
+    async with client.lease("outer"):
+        assert not any(map(is_running, pids))
 
 
 @pytest.mark.slow

@@ -113,6 +113,35 @@ def test_a_wait_for_a_boundary_is_not_prolonged_by_the_one_after(kit):
     assert trigger(kit, cron="* * * * *", wait=150).scheduled_at == at(60)
 
 
+def test_a_long_wait_does_not_skip_a_boundary_that_is_expected(kit):
+    trigger(kit, cron="*/5 * * * *")
+    kit.advance(301)
+    assert trigger(kit, cron="*/5 * * * *", wait=600).scheduled_at == at(300)
+
+
+def test_a_repeatable_doubt_that_no_trigger_took_over_goes_to_an_operator(kit):
+    with pytest.raises(InDoubt), kit.client.guard("digest", cron="0 * * * *", key="k") as run:
+        run.effect("email", lambda permit: 1 / 0, idempotent=True)
+    kit.advance(HOUR)
+    assert kit.client.get_run(run.id).state == "IN_DOUBT"
+    with pytest.raises(NotDue, match="behind 'digest:"):
+        trigger(kit, cron="0 * * * *", key="k", wait=0)
+
+    kit.client.resolve(run.id, "email", performed=False)
+
+    assert trigger(kit, cron="0 * * * *", key="k").scheduled_at == at(HOUR)
+    kit.run_until_idle()
+    assert kit.client.get_run(run.id).state == "EXPIRED"
+
+
+def test_cancelling_a_failed_run_keeps_every_trigger_out(kit):
+    with suppress(KeyError), kit.client.guard("digest"):
+        raise KeyError
+    assert kit.client.cancel_run("digest")
+    with pytest.raises(Duplicate, match="CANCELLED"):
+        trigger(kit)
+
+
 def test_a_zone_places_the_boundary(kit):
     kit.advance(8 * HOUR)
     assert trigger(kit, cron=NINE, zone="Europe/Berlin").scheduled_at == at(8 * HOUR)
@@ -208,7 +237,7 @@ def test_no_worker_is_ever_sent_a_guarded_run(kit, hire):
     with suppress(KeyError), kit.client.guard("job", cron="* * * * *") as run:
         raise KeyError
     kit.client.retry_run(run.id)
-    kit.advance(300)
+    kit.advance(30)
     assert seen == []
     assert "next trigger" in kit.client.explain(run.id).why
     with pytest.raises(Conflict, match="its own scheduler"):
@@ -217,9 +246,9 @@ def test_no_worker_is_ever_sent_a_guarded_run(kit, hire):
         kit.client.backfill_schedule("job", at(0), at(120))
     assert kit.client.schedule("* * * * *", "job").id != "job"
 
-    trigger(kit, "job", cron="* * * * *")
+    kit.advance(30)
 
-    assert kit.client.get_run(run.id).state == "EXPIRED"
+    assert "not taken over by its guard's next boundary" in kit.client.get_run(run.id).error
 
 
 def test_a_schedule_for_workers_can_take_over_from_a_guard_and_give_way_to_one(kit, hire):

@@ -72,7 +72,7 @@ def test_a_boundary_without_a_trigger_fires_until_one_comes_or_the_guard_is_reti
     kit.advance(3600 + 55)
     assert after(4) == []
     assert after(5) == ["TriggerMissed"]
-    assert after.summary.startswith("No trigger has come for digest in the ")
+    assert after.summary.startswith("No trigger has entered digest in the ")
     trigger()
     assert after(11) == ["-TriggerMissed"]
     kit.advance(7200)

@@ -39,6 +39,10 @@ class GuardedAttempt(Attempt):
         """Has a duration from the delivery run out?"""
         return self.link.connection.now() >= _clock.deadline(self._sent_at, duration_us)
 
+    def declare_one_command(self) -> None:
+        """The block's only call is an effect that runs another program, so our tracebacks would explain nothing."""
+        self._unary.is_for_command = True
+
     def keep_lease(self) -> None:
         if self.link.connection.renews_guards:
             self._renewing = spawn(self._keep_renewing())
@@ -107,6 +111,7 @@ class _UnaryLink:
     def __init__(self, attempt: Attempt, calls: Calls, holder: api.GuardHolder, patience_s: float) -> None:
         self.connection = calls.connection
         self.clock_trusted = True
+        self.is_for_command = False
         self._attempt = attempt
         self._holder = holder
         self._patience_s = patience_s
@@ -132,6 +137,8 @@ class _UnaryLink:
 
     async def record(self, request: work.Request) -> api.RecordInGuardResponse:
         request.id = next(self._request_ids)
+        if self.is_for_command:
+            _adapt_to_command(request)
         # In a task of its own, its timeout cannot be taken for one of the block's.
         return await in_own_task(self._record(api.RecordInGuardRequest(holder=self._holder, request=request)))
 
@@ -144,3 +151,12 @@ class _UnaryLink:
             self._patience_s = min(patience_s, _LAST_TRY_S)
             cause = self.connection.cause(within_s=patience_s)
             raise Unavailable(f"no leader answered at {self.connection.address} ({cause})") from None
+
+
+def _adapt_to_command(request: work.Request) -> None:
+    if request.HasField("begin_effect"):
+        request.begin_effect.is_whole_run = True
+    elif request.HasField("report_effect"):
+        request.report_effect.traceback = ""
+    elif request.HasField("finish"):
+        request.finish.traceback = ""

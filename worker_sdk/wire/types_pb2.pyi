@@ -411,7 +411,7 @@ class Completion(_message.Message):
     def __init__(self, call: _Optional[int] = ..., position: _Optional[int] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("name", "kind", "state", "sequence", "result_json", "error", "traceback", "untyped", "started_at_us", "ended_at_us", "duration_us", "position", "completions", "elapsed_us", "pinned", "idempotency_key", "input_json", "input_digest", "intents", "repeat_until_us", "reconcile", "assume_done", "settled_by", "note", "contradicted", "refused_at", "final", "version", "lost", "follows_timeout", "excuses_skips", "wait_us", "wake_at_us", "select")
+    __slots__ = ("name", "kind", "state", "sequence", "result_json", "error", "traceback", "untyped", "started_at_us", "ended_at_us", "duration_us", "position", "completions", "elapsed_us", "pinned", "idempotency_key", "input_json", "input_digest", "intents", "repeat_until_us", "reconcile", "assume_done", "settled_by", "note", "contradicted", "refused_at", "final", "version", "lost", "follows_timeout", "is_whole_run", "excuses_skips", "wait_us", "wake_at_us", "select")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -442,6 +442,7 @@ class Step(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
     FOLLOWS_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    IS_WHOLE_RUN_FIELD_NUMBER: _ClassVar[int]
     EXCUSES_SKIPS_FIELD_NUMBER: _ClassVar[int]
     WAIT_US_FIELD_NUMBER: _ClassVar[int]
     WAKE_AT_US_FIELD_NUMBER: _ClassVar[int]
@@ -476,8 +477,9 @@ class Step(_message.Message):
     version: str
     lost: bool
     follows_timeout: bool
+    is_whole_run: bool
     excuses_skips: bool
     wait_us: int
     wake_at_us: int
     select: str
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., untyped: bool = ..., started_at_us: _Optional[int] = ..., ended_at_us: _Optional[int] = ..., duration_us: _Optional[int] = ..., position: _Optional[int] = ..., completions: _Optional[_Iterable[_Union[Completion, _Mapping]]] = ..., elapsed_us: _Optional[int] = ..., pinned: _Optional[_Union[Failure, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., refused_at: _Optional[int] = ..., final: bool = ..., version: _Optional[str] = ..., lost: bool = ..., follows_timeout: bool = ..., excuses_skips: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., select: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., untyped: bool = ..., started_at_us: _Optional[int] = ..., ended_at_us: _Optional[int] = ..., duration_us: _Optional[int] = ..., position: _Optional[int] = ..., completions: _Optional[_Iterable[_Union[Completion, _Mapping]]] = ..., elapsed_us: _Optional[int] = ..., pinned: _Optional[_Union[Failure, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., refused_at: _Optional[int] = ..., final: bool = ..., version: _Optional[str] = ..., lost: bool = ..., follows_timeout: bool = ..., is_whole_run: bool = ..., excuses_skips: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., select: _Optional[str] = ...) -> None: ...

@@ -182,7 +182,7 @@ class Reply(_message.Message):
     def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., permit: _Optional[_Union[Permit, _Mapping]] = ..., step: _Optional[_Union[_types_pb2.Step, _Mapping]] = ...) -> None: ...
 
 class BeginEffect(_message.Message):
-    __slots__ = ("name", "input_json", "idempotent_for_us", "reconcile", "assume_done", "version", "follows_timeout")
+    __slots__ = ("name", "input_json", "idempotent_for_us", "reconcile", "assume_done", "version", "follows_timeout", "is_whole_run")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INPUT_JSON_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENT_FOR_US_FIELD_NUMBER: _ClassVar[int]
@@ -190,6 +190,7 @@ class BeginEffect(_message.Message):
     ASSUME_DONE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     FOLLOWS_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    IS_WHOLE_RUN_FIELD_NUMBER: _ClassVar[int]
     name: str
     input_json: str
     idempotent_for_us: int
@@ -197,7 +198,8 @@ class BeginEffect(_message.Message):
     assume_done: bool
     version: str
     follows_timeout: bool
-    def __init__(self, name: _Optional[str] = ..., input_json: _Optional[str] = ..., idempotent_for_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., version: _Optional[str] = ..., follows_timeout: bool = ...) -> None: ...
+    is_whole_run: bool
+    def __init__(self, name: _Optional[str] = ..., input_json: _Optional[str] = ..., idempotent_for_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., version: _Optional[str] = ..., follows_timeout: bool = ..., is_whole_run: bool = ...) -> None: ...
 
 class Permit(_message.Message):
     __slots__ = ("idempotency_key", "fresh_for_us", "reconcile")

@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import json
+import os
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from authority.cli import INHERITED_ENVIRONMENT
 from authority.cli.wrapping import watchdog
 from worker_sdk import InvalidRequest, NotPerformed, _clock
 
@@ -87,10 +88,11 @@ class Child:
         until = tenure.until()
         self._send(
             command=self._arguments,
-            environment=INHERITED_ENVIRONMENT | dict(variables),
+            environment=_inherited_environment() | dict(variables),
             start_by=min(until, tenure.start_by),
             until=until,
             grace_s=tenure.ttl_s * _GRACE,
+            linger_s=tenure.ttl_s,
         )
         following = asyncio.create_task(self._follow(tenure, until))
         try:
@@ -101,7 +103,7 @@ class Child:
         finally:
             following.cancel()
         if not end and start:
-            watchdog.signal_group(start["group"], signal.SIGKILL)  # The watchdog has been killed.
+            watchdog.Family(self._watchdog.pid, start["group"]).kill()  # The watchdog has been killed.
         status: int = end.get("status", -signal.SIGKILL)
         self.was_stopped = end.get("was_stopped", False)
         if self.was_stopped and status == 0:
@@ -127,3 +129,11 @@ class Child:
         with contextlib.suppress(OSError):
             line = await self._reader.readline()
         return json.loads(line) if line else {}
+
+
+def _inherited_environment() -> dict[str, str]:
+    """Python and our own start-up add to `os.environ`: under cron, LC_CTYPE. Only Linux keeps the original."""
+    if sys.platform != "linux":
+        return dict(os.environ)
+    pairs = (os.fsdecode(entry).partition("=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0"))
+    return {name: value for name, equals, value in pairs if name and equals}

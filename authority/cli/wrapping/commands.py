@@ -11,6 +11,7 @@ from authority.cli import parsing
 from authority.cli.notices import tell
 from authority.cli.wrapping.child import Child, Tenure
 from worker_sdk import Client, ClockfenceError, Duplicate, InDoubt, InvalidRequest, NotPerformed, Permit, Run
+from worker_sdk._guard.attempt import GuardedAttempt
 from worker_sdk.options import GuardOptions
 from worker_sdk.values import seconds
 
@@ -46,7 +47,12 @@ async def _exit_status(client: Client, child: Child, work: Callable[[], Awaitabl
 async def _lease(client: Client, child: Child, given: Namespace) -> None:
     ttl_s = seconds(given.ttl, "--ttl")
     lease = client.lease(given.name, ttl_s, wait=None if given.wait is None else seconds(given.wait, "--wait"))
-    await lease.acquire()
+    try:
+        await lease.acquire()
+    except TimeoutError:
+        if held := (await client.status()).held:
+            raise TimeoutError(f"dispatch is held, and no lease is granted: {held}") from None
+        raise
     try:
         await child.run({"CLOCKFENCE_FENCING_TOKEN": str(lease.token)}, Tenure(ttl_s, lambda: lease._until))
     finally:
@@ -58,6 +64,8 @@ async def _lease(client: Client, child: Child, given: Namespace) -> None:
 async def _guard(client: Client, child: Child, given: Namespace) -> None:
     try:
         async with client.guard(given.name, **_guard_options(given)) as run:
+            assert isinstance(run._attempt, GuardedAttempt)
+            run._attempt.declare_one_command()
             await run.effect(_EFFECT, partial(_perform, run, child, given), idempotent=given.idempotent)
         if child.status is None:
             raise Duplicate(f"an earlier trigger has run the command of {run.id!r}")

@@ -47,7 +47,7 @@ def _parser(wrapper: str) -> ArgumentParser:
     add("name", metavar="NAME", help="Callers with the same name exclude each other.")
     if wrapper == "guard":
         add("--cron", metavar="EXPR", help="Run once for each boundary, and expect a trigger for each.")
-        add("--zone", metavar="ZONE", help="For --cron or --due. Default: UTC.")
+        add("--zone", metavar="ZONE", help="For --cron (default: UTC), or a --due with no offset.")
         add("--due", metavar="INSTANT", help="Run once, and not before this.")
         add("--expires-in", metavar="DURATION", help="Do not start later than this after it is due.")
         add("--key", metavar="KEY", help="Runs with one key never overlap.")

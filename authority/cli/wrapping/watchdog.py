@@ -3,10 +3,12 @@
 It runs as a script, in a session of its own, and imports no package so that it starts quickly. Its arguments are a
 socket to the wrapper and the path of the SDK's clock module. Each line on the socket is a JSON object.
 
-    from the wrapper   {"command", "environment", "start_by", "until", "grace_s"}, and then {"until"} or {"signal"}
+    from the wrapper   {"command", "environment", "start_by", "until", "grace_s", "linger_s"};
+                       then {"until"} or {"signal"}
     to the wrapper     {"group"} or {"refusal"}, and at the end {"status", "was_stopped"}
 
-The command's process group gets SIGTERM at `until`, or when the wrapper is gone, and SIGKILL `grace_s` later.
+The command's processes get SIGTERM at `until`, or when the wrapper is gone, and SIGKILL `grace_s` later. If the command
+fails or is told to end, what it leaves running has `linger_s` to end too, and the lease is held meanwhile.
 """
 
 import contextlib
@@ -20,13 +22,65 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 _LONGEST_SLEEP_S = 0.25  # A sleep does not count the time for which the host is suspended.
-_GROUP_POLL_S = 0.01
+_FAMILY_POLL_S = 0.05
 _PR_SET_PDEATHSIG = 1
 
-PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class Family:
+    """The command's processes. Programs such as `timeout` leave its process group, and stay in the session.
+
+    Only Linux shows a session's members. Elsewhere, the family is the process group.
+    """
+
+    def __init__(self, session: int, group: int) -> None:
+        self._session = session  # Its leader is the watchdog.
+        self._group = group
+
+    def is_alive(self) -> bool:
+        return bool(self._groups(with_descendants=True)) if sys.platform == "linux" else _signal_group(self._group, 0)
+
+    def signal(self, number: int) -> None:
+        for group in {self._group, *self._groups(with_descendants=False)}:
+            _signal_group(group, number)
+
+    def kill(self) -> None:
+        """This also reaches what a member has started in a session of its own, such as a nested guard's command."""
+        for group in {self._group, *self._groups(with_descendants=True)}:
+            _signal_group(group, signal.SIGKILL)
+
+    def _groups(self, with_descendants: bool) -> set[int]:
+        processes = list(_living_processes())
+        sessions = {self._session}
+        while True:
+            members = {pid for pid, _, _, session in processes if session in sessions}
+            begun = {session for _, parent, _, session in processes if parent in members} - sessions
+            if not (with_descendants and begun):
+                return {group for pid, _, group, _ in processes if pid in members} - {self._session}
+            sessions |= begun
+
+
+def _living_processes() -> Iterator[tuple[int, int, int, int]]:
+    """The id of each, with those of its parent, its process group and its session."""
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        with contextlib.suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as file:
+            state, parent, group, session = file.read().rpartition(b") ")[2].split()[:4]
+            if state != b"Z":
+                yield int(name), int(parent), int(group), int(session)
+
+
+def _signal_group(group: int, number: int) -> bool:
+    """False if no process of the group is left that we may signal."""
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
 
 
 class Watchdog:
@@ -35,6 +89,7 @@ class Watchdog:
         self._now = now
         self._unread = b""
         self._is_wrapper_gone = False
+        self._was_told_to_end = False
         self._until = 0.0
         self._wakeups, self._waker = socket.socketpair()
 
@@ -49,14 +104,17 @@ class Watchdog:
         try:
             child = self._start(order["command"], order["environment"], order["start_by"])
         except OSError as error:
-            self._report(refusal=error.strerror)
+            is_there = error.errno == errno.ENOENT  # The wrapper has found the file itself.
+            self._report(refusal='the interpreter on its "#!" line is missing' if is_there else error.strerror)
             return
         self._report(group=child.pid)
-        while child.poll() is None and self._is_lease_held(child.pid):
+        family = Family(os.getpid(), child.pid)
+        while child.poll() is None and self._is_lease_held(family):
             self._sleep(min(_LONGEST_SLEEP_S, self._until - self._now()))
         was_stopped = child.poll() is None
-        if was_stopped:
-            self._stop(child, kill_at=min(self._until, self._now()) + order["grace_s"])
+        must_leave_nothing = child.returncode != 0 or self._was_told_to_end
+        if was_stopped or (must_leave_nothing and not self._ends_by_itself(family, order["linger_s"])):
+            self._stop(family, order["grace_s"])
         self._report(status=child.wait(), was_stopped=was_stopped)
 
     def _survive_signals(self) -> None:
@@ -79,20 +137,31 @@ class Watchdog:
         # It is a script without a "#!" line. A shell runs such a script itself, and crontabs rely on that.
         return self._start(["/bin/sh", "-c", '"$@"', "sh", *command], environment, start_by)
 
-    def _is_lease_held(self, group: int) -> bool:
+    def _is_lease_held(self, family: Family) -> bool:
+        """It carries out the wrapper's orders first."""
         *lines, self._unread = self._unread.split(b"\n")
         for order in map(json.loads, lines):
             self._until = order.get("until", self._until)
             if "signal" in order:
-                signal_group(group, order["signal"])
+                self._was_told_to_end |= order["signal"] in _ENDING
+                family.signal(order["signal"])
         return not self._is_wrapper_gone and self._now() < self._until
 
-    def _stop(self, child: subprocess.Popen[bytes], kill_at: float) -> None:
-        signal_group(child.pid, signal.SIGTERM)
-        signal_group(child.pid, signal.SIGCONT)
-        while (child.poll() is None or signal_group(child.pid, 0)) and self._now() < kill_at:
-            self._sleep(_GROUP_POLL_S)
-        signal_group(child.pid, signal.SIGKILL)
+    def _ends_by_itself(self, family: Family, linger_s: float) -> bool:
+        linger_until = self._now() + linger_s
+        while family.is_alive():
+            if self._now() >= linger_until or not self._is_lease_held(family):
+                return False
+            self._sleep(_FAMILY_POLL_S)
+        return True
+
+    def _stop(self, family: Family, grace_s: float) -> None:
+        kill_at = min(self._until, self._now()) + grace_s
+        family.signal(signal.SIGTERM)
+        family.signal(signal.SIGCONT)
+        while family.is_alive() and self._now() < kill_at:
+            self._sleep(min(_FAMILY_POLL_S, kill_at - self._now()))
+        family.kill()
 
     def _sleep(self, seconds: float) -> None:
         watched = [self._wakeups] if self._is_wrapper_gone else [self._wakeups, self._wrapper]
@@ -112,15 +181,6 @@ class Watchdog:
     def _report(self, **facts: object) -> None:
         with contextlib.suppress(OSError):
             self._wrapper.sendall(json.dumps(facts).encode() + b"\n")
-
-
-def signal_group(group: int, number: int) -> bool:
-    """False if no process of the group is left that we may signal."""
-    try:
-        os.killpg(group, number)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
 
 
 def _die_with_us() -> None:

@@ -57,8 +57,7 @@ def _wake_run(tx: Transaction, run: Run, earliest: Utc) -> None:
         return
     deadline = run.deadline
     if deadline is not None and earliest >= deadline:
-        what = "expired" if deadline == run.expires_at else "was not started by its deadline,"
-        lifecycle.conclude(tx, run, EXPIRED, f"it {what} at {stamp(deadline)}")
+        lifecycle.conclude(tx, run, EXPIRED, f"it {_what_it_missed(run)} at {stamp(deadline)}")
     elif run.state is WAITING:
         lifecycle.resume(tx, run)
     else:
@@ -71,6 +70,14 @@ def _wake_run(tx: Transaction, run: Run, earliest: Utc) -> None:
             tx.state.ready.join(run, place)
         if deadline is not None:
             tx.state.timers.put(run, deadline, run.accepted)
+
+
+def _what_it_missed(run: Run) -> str:
+    if run.deadline == run.expires_at:
+        return "expired"
+    if run.definition.guarded:
+        return "was not taken over by its guard's next boundary,"
+    return "was not started by its deadline,"
 
 
 def _key_to_take(work: Work) -> str | None:

@@ -99,24 +99,27 @@ class _Visit:
         tx = self._tx
         entry = self._entry
         bound = tx.now.need_trust()
+        self._check_is_readable(self._name)
+        tx.prefetch([self._name], [self._name])
         if self._definition.recurs:
-            due = expectation.boundary_for(entry, bound)
+            self._expectation = expectation.find(tx, self._definition)
+            self._definition = self._expectation.definition
+            due = expectation.boundary_for(entry, bound, self._expectation)
             run_id = recurring_run_id(self._name, due, due)
+            self._check_is_readable(run_id)
         else:
             first_asked = bound.earliest if entry.awaited is None else min(entry.awaited, bound.earliest)
             due = first_asked if entry.due is None else entry.due
             run_id = self._name
         self.answer.due_us = int(due)
-        if any(recovery.set_aside_keys(tx.state, id, self._name) for id in (run_id, self._name)):
-            raise Conflict(f"a record of {self._name!r} cannot be read, so nobody can tell whether it has run")
-        tx.prefetch([self._name], [run_id])
-        if self._definition.recurs:
-            self._expectation = expectation.find(tx, self._definition)
-            self._definition = self._expectation.definition
         self.run = tx.find_run(run_id)
         if not self._definition.recurs:
             self._check_name_is_free()
         return due, run_id
+
+    def _check_is_readable(self, id: str) -> None:
+        if recovery.set_aside_keys(self._tx.state, id, self._name):
+            raise Conflict(f"a record of {self._name!r} cannot be read, so nobody can tell whether it has run")
 
     def _check_name_is_free(self) -> None:
         """A guard without a cron expression needs a name that no schedule has, as its id or its task id."""
@@ -190,7 +193,9 @@ class _Visit:
         if blocker is None and first is not None and state.ready.places[first].not_before <= due:
             blocker = first.id
         if blocker is not None:
-            raise self._may_pass(NotDue(f"the run {run_id!r} waits for the key {key!r}, behind {blocker!r}"))
+            holder = state.runs.get(blocker)
+            why = ", which is in doubt" if holder is not None and holder.state is IN_DOUBT else ""
+            raise self._may_pass(NotDue(f"the run {run_id!r} waits for the key {key!r}, behind {blocker!r}{why}"))
         if not self._definition.key:
             return
         unfired = (state.timers.first_key(), cache.first_wake(state))

@@ -11,9 +11,8 @@ from authority.clock.units import DAY_US, SECOND_US, Utc
 from authority.core.guards.validate import CALL_ID, Entry
 from authority.core.model.cursor import Cursor
 from authority.core.model.definition import Definition, timetable
-from authority.core.model.run import EXPIRED, READY, SKIPPED
+from authority.core.model.run import SKIPPED
 from authority.core.model.schedule import Schedule
-from authority.core.runs import lifecycle
 from authority.core.schedules import create, cursors, ownership, recurring, skips
 from authority.core.storage.transaction import Transaction
 from authority.timetable.boundaries import Timetable
@@ -24,7 +23,7 @@ from worker_sdk.errors import Conflict, InvalidRequest
 _LONGEST_GAP_US = 41 * 366 * DAY_US  # The rarest date, such as a Sunday 29 February, recurs within 40 years.
 
 
-def boundary_for(entry: Entry, bound: Bound) -> Utc:
+def boundary_for(entry: Entry, bound: Bound, expected: "Expectation") -> Utc:
     """The latest boundary that has come, or the next one if that may come while the caller waits."""
     boundaries = timetable(entry.definition.message(), Utc(0))
     following = boundaries.next(bound.earliest)
@@ -35,6 +34,8 @@ def boundary_for(entry: Entry, bound: Bound) -> Utc:
         return following
     if entry.awaited is not None:
         return latest if entry.awaited <= latest else following  # The caller must not be put off a second time.
+    if expected.still_awaits(latest) and bound.earliest - latest < following - bound.earliest:
+        return latest  # A long wait must not skip the boundary that the trigger was plainly meant for.
     return following if following <= bound.latest + entry.wait_us else latest
 
 
@@ -62,6 +63,9 @@ class Expectation:
     def has_passed(self, boundary: Utc) -> bool:
         return self.cursor is not None and boundary <= self.cursor.position
 
+    def still_awaits(self, boundary: Utc) -> bool:
+        return self.cursor is not None and bool(self.cursor.schedules) and not self.has_passed(boundary)
+
     def note_trigger(self, tx: Transaction, boundary: Utc) -> None:
         """Move the cursor to the boundary. The schedule is made, changed or revived if need be."""
         schedule = self.schedule
@@ -76,7 +80,6 @@ class Expectation:
         else:
             cursor.position = position
             skips.save_or_finish(tx, cursor)
-        _give_up_earlier_runs(tx, self.definition.task_id, boundary)
 
 
 def find(tx: Transaction, wanted: Definition) -> Expectation:
@@ -93,11 +96,3 @@ def find(tx: Transaction, wanted: Definition) -> Expectation:
         raise Conflict(f"the schedule {name!r} is run by workers. {advice} the guard another name")
     is_same = not schedule.pruned and not current.differences(wanted)
     return Expectation(schedule, cursor, current if is_same else wanted._replace(version=current.version + 1))
-
-
-def _give_up_earlier_runs(tx: Transaction, task_id: str, boundary: Utc) -> None:
-    """No trigger can name an earlier boundary any more. What does not fit into this batch is left for the next one."""
-    for run in tx.state.runs_of(task_id):
-        is_waiting = run.definition.guarded and run.definition.recurs and run.state is READY
-        if is_waiting and run.scheduled_at < boundary and not tx.is_full():
-            lifecycle.conclude(tx, run, EXPIRED, "no trigger took it over before the next boundary")

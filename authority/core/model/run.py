@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from authority.clock.units import Mono, Utc
 from authority.core.model import limits
-from authority.core.model.definition import Definition, Retry
+from authority.core.model.definition import Definition, Retry, timetable
 from authority.core.model.ids import jitter_us
 from authority.core.model.record import Record
 from authority.core.model.schedule import Schedule
@@ -21,6 +21,7 @@ FINISHED_STATES = frozenset(state for state in RunState if state.finished)
 TRANSITIONS: dict[tuple[RunState, RunState], str] = {
     (READY, RUNNING): "claimed",
     (READY, IN_DOUBT): "ends with a doubt open",
+    (READY, SUCCEEDED): "a guarded command is resolved",
     (READY, FAILED): "late report of its last try",
     (READY, EXPIRED): "too late",
     (READY, CANCELLED): "cancelled",
@@ -35,6 +36,7 @@ TRANSITIONS: dict[tuple[RunState, RunState], str] = {
     (WAITING, EXPIRED): "too late",
     (WAITING, CANCELLED): "cancelled",
     (IN_DOUBT, READY): "resolved, or retried",
+    (IN_DOUBT, SUCCEEDED): "a guarded command is resolved",
     (IN_DOUBT, FAILED): "resolved, out of attempts",
     (IN_DOUBT, CANCELLED): "resolved, was cancelled",
     (FAILED, READY): "retried, or taken over",
@@ -161,7 +163,12 @@ class Run(Record):
         """The time from which it can no longer be claimed."""
         policy = self.definition.policy
         window_us = policy.expires_in_us if self.attempt else policy.window_us
-        return None if window_us is None else self.not_before + window_us
+        deadline = None if window_us is None else self.not_before + window_us
+        if self.definition.guarded and self.definition.recurs and self.state is not RUNNING:
+            # A trigger cannot name an earlier boundary than the latest.
+            following = timetable(self.definition.message(), Utc(0)).next(self.scheduled_at)
+            return min((at for at in (deadline, following) if at is not None), default=None)
+        return deadline
 
     def _after_due(self, us: int | None) -> Utc | None:
         return None if us is None else self.not_before + us

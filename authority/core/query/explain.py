@@ -66,7 +66,7 @@ def _where(tx: Transaction, run: Run) -> str:
             return "Its schedule is paused."
         case RunState.READY if run.definition.guarded:
             return "It waits for its guard's next trigger, which will replay what is finished and go on."
-        case RunState.FAILED if run.definition.guarded and not run.cancelled:
+        case RunState.FAILED if run.definition.guarded and not run.cancelled and not _is_too_late(tx, run):
             return f"It ended FAILED: {run.error}. Another trigger for the same run may take it over."
         case RunState.READY:
             return _why_waiting(tx, run, run.definition.action, run.due_at, run.deadline)
@@ -132,6 +132,10 @@ def _why_expected(schedule: Schedule, boundary: Utc, missed: Span | None) -> str
         f"It is a guard's schedule, and no trigger has come since before {stamp(missed.first)}. "
         f"Boundaries missed: {missed.size:,}. Check its scheduler, or cancel the schedule if the job is retired."
     )
+
+
+def _is_too_late(tx: Transaction, run: Run) -> bool:
+    return gate(tx.now, Utc(0), run.deadline) is Verdict.EXPIRED
 
 
 def _why_waiting(tx: Transaction, work: Work, action: str, due_at: Utc, deadline: Utc | None) -> str:

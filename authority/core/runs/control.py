@@ -24,6 +24,8 @@ def change(tx: Transaction, run: Run, request: api.ChangeRun) -> bool:
 
 
 def _cancel(tx: Transaction, run: Run, call_id: str) -> bool:
+    if run.state is FAILED and run.definition.guarded and not run.cancelled:
+        lifecycle.reopen(run)  # Otherwise its next trigger would take it over.
     if run.state.finished or (run.cancelled and (run.revoked or run.lease is None)):
         return False
     run.calls = with_call(run.calls, call_id)

@@ -75,6 +75,7 @@ def begin(
         step.version = wanted.version
         step.traceback = ""
         step.follows_timeout = wanted.follows_timeout
+        step.is_whole_run = wanted.is_whole_run and run.definition.guarded
         steps.note_start(tx, step)
         if wanted.idempotent_for_us:
             step.repeat_until_us = int(tx.now.mark + wanted.idempotent_for_us)

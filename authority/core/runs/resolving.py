@@ -5,7 +5,7 @@ from authority.core.model.record import with_call
 from authority.core.model.run import Run
 from authority.core.model.step import slot_of
 from authority.core.model.values import LargeValue
-from authority.core.runs import attempts, effects, steps
+from authority.core.runs import attempts, effects, lifecycle, steps
 from authority.core.storage.transaction import Transaction
 from worker_sdk.enums import RunState
 from worker_sdk.errors import Conflict, NotFound
@@ -35,7 +35,9 @@ def resolve(tx: Transaction, request: api.ResolveEffectRequest, large_result: La
     run.calls = with_call(run.calls, request.call_id)
     tx.save_step(run, step)
     tx.log("effect_resolved", run=run.id, effect=step.name, performed=request.performed, by=by)
-    if resumes:
+    if resumes and request.performed and step.is_whole_run and not run.cancelled:
+        lifecycle.conclude(tx, run, RunState.SUCCEEDED, "")  # A trigger would find nothing left to do.
+    elif resumes:
         run.hold = None
         attempts.carry_on(tx, run, charged=False, by_operator=True)
     else:

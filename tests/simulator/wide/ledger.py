@@ -46,6 +46,7 @@ class Ledger(Witness):
         super().__init__(universe)
         self._store = records
         self.slack_us = 0  # How far the authority's idea of the time may be from the truth.
+        self.forgets_at_once = False  # True if a tombstone may go within the time of one history.
         self.cancelled_by_hand = set()
         self.enqueued = {}  # By payload: when the call was made, and when it was answered.
         self._being_cancelled = set()  # A cancel may stop a schedule's runs some commits before the schedule.
@@ -136,7 +137,9 @@ class Ledger(Witness):
             self._names[id].update(one.names)
         if now.state != was.state:
             self._universe.say(process.name, "stores %s %s %s", id, types.RunState.Name(now.state), now.error)
-        if old and was.attempt and not run.record.pruned:
+        # One commit may remove a guard's tombstone, and let the next caller in under the same name.
+        is_forgotten = old and old.record.pruned and run.definition.guarded and self.forgets_at_once
+        if old and was.attempt and not run.record.pruned and not is_forgotten:
             is_same = old.record.accepted == run.record.accepted and old.definition == run.definition
             is_declined = not now.attempt and now.claims
             self.demand(is_same or is_declined, "ownership", "%s had started, and has been overwritten", id)

@@ -40,6 +40,7 @@ class WideStory(Story):
             resident=random.choice((0, 0, 2, 100)),
             horizon_us=100_000,
         )
+        self.witness.forgets_at_once = self.quota.dedupe_us == 1
         self.serials = itertools.count()
         self.created = []
         self.producers = []  # The serial numbers of each burst of enqueues, in order.
