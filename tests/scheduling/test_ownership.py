@@ -205,3 +205,17 @@ def test_sharers_that_are_both_replaced_make_one_new_run_whatever_their_versions
         kit.run_until_idle()
 
     assert [run.payload for run in seen] == [1, 3]
+
+
+def test_a_sharer_that_is_replaced_late_joins_the_run_that_the_others_replace_made(kit, hire):
+    seen = hire()
+    shared = {"task_id": "shared", "replace": True}
+    for id in ("blue", "green"):
+        kit.client.schedule(kit.now, "job", 1, id=id, **shared)
+    kit.client.cancel_run("shared")
+
+    for id in ("green", "blue"):
+        kit.client.schedule(kit.now, "job", 2, id=id, **shared)
+        kit.run_until_idle()
+
+    assert [run.payload for run in seen] == [2]

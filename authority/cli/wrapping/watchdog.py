@@ -104,8 +104,8 @@ class Watchdog:
         try:
             child = self._start(order["command"], order["environment"], order["start_by"])
         except OSError as error:
-            is_there = error.errno == errno.ENOENT  # The wrapper has found the file itself.
-            self._report(refusal='the interpreter on its "#!" line is missing' if is_there else error.strerror)
+            lacks_interpreter = error.errno == errno.ENOENT  # The wrapper has found the file itself.
+            self._report(refusal='the interpreter on its "#!" line is missing' if lacks_interpreter else error.strerror)
             return
         self._report(group=child.pid)
         family = Family(os.getpid(), child.pid)

@@ -129,7 +129,7 @@ def plan(tx: Transaction, definition: Definition, existing: Schedule | None, wan
 
 
 def _find_twin(tx: Transaction, definition: Definition, existing: Schedule | None, known: Run | None) -> Run | None:
-    """A run that another schedule of this task has had for the same date, under another id than the known run's."""
+    """A run that another schedule of this task has had for the same date, and that was never for this one."""
     id = definition.schedule_id
     task_id = definition.task_id
     if known is None or (task_id == id and known.schedule_ids == (id,)) or not definition.message().at:
@@ -142,7 +142,7 @@ def _find_twin(tx: Transaction, definition: Definition, existing: Schedule | Non
     tx.prefetch(other_ids, first_versions)
     latest = [other.run_id for other in map(tx.find_schedule, other_ids) if other is not None and other.run_id]
     for run in map(tx.find_run, [*latest, task_id, *first_versions]):
-        is_anothers = run is not None and run.id != known.id and id not in run.schedule_ids
+        is_anothers = run is not None and id not in run.schedule_ids
         if run is not None and is_anothers and run.attempt and not definition.disagreements(run.definition):
             return run
     return None
