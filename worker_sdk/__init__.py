@@ -3,6 +3,7 @@
 from worker_sdk._effect import Permit
 from worker_sdk._tls import Tls
 from worker_sdk.agents import SCHEDULE_SCHEMA, schedule_prompt
+from worker_sdk.child import Child, SyncChild
 from worker_sdk.client import Client
 from worker_sdk.context import RunIdFilter, current_permit, current_run
 from worker_sdk.enums import (
@@ -18,6 +19,7 @@ from worker_sdk.enums import (
     Verdict,
 )
 from worker_sdk.errors import (
+    ChildFailed,
     ClockfenceError,
     ClockUncertain,
     Conflict,
@@ -37,8 +39,9 @@ from worker_sdk.errors import (
 )
 from worker_sdk.guard import Guard
 from worker_sdk.lease import Lease
+from worker_sdk.limits import Per
 from worker_sdk.options import Retry
-from worker_sdk.records import Claim, Explanation, RunRecord, Schedule, Span, Step
+from worker_sdk.records import Claim, Explanation, RunRecord, Schedule, Span, Step, StreamItem
 from worker_sdk.run import Run
 from worker_sdk.status import Clock, Status
 from worker_sdk.sync_client import SyncClient, SyncLease
@@ -48,6 +51,8 @@ from worker_sdk.worker import Worker
 
 __all__ = [
     "SCHEDULE_SCHEMA",
+    "Child",
+    "ChildFailed",
     "Claim",
     "Client",
     "Clock",
@@ -71,6 +76,7 @@ __all__ = [
     "NotPerformed",
     "OnUncertain",
     "Overlap",
+    "Per",
     "Permit",
     "Retry",
     "Run",
@@ -87,6 +93,8 @@ __all__ = [
     "Step",
     "StepKind",
     "StepState",
+    "StreamItem",
+    "SyncChild",
     "SyncClient",
     "SyncGuard",
     "SyncLease",

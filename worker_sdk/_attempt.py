@@ -22,11 +22,14 @@ from worker_sdk.wire import worker_pb2 as work
 log = logging.getLogger("clockfence.worker")
 T = TypeVar("T")
 
+_ENDINGS_WITH_A_SEQUEL = (Finish.ENDING_SUSPENDED, Finish.ENDING_HANDED_BACK, Finish.ENDING_CONTINUED)
+
 
 class Stop(NamedTuple):
     ending: Finish.Ending
     why: str
     waits: Sequence[work.BeginWait] = ()
+    payload_json: str = ""  # For a run that continues as new.
 
 
 class Link(Protocol):
@@ -58,6 +61,16 @@ class Calls(Protocol):
         """The attempt is over. Let go of its errors' frames, and of all that those hold."""
 
 
+class Emitter(Protocol):
+    """What the attempt's handler has emitted, once it has."""
+
+    async def flush(self) -> None:
+        """Wait until it is stored. If it was refused, the attempt has been halted and this raises."""
+
+    def close(self) -> None:
+        """Send no more."""
+
+
 class Attempt:
     def __init__(self, link: Link, jobs: Jobs, delivery: work.Delivery, sent_at: Mono, ttl_us: int) -> None:
         self.link = link
@@ -75,6 +88,7 @@ class Attempt:
         self.draining = False
         self.expired = False
         self.calls: Calls | None = None
+        self.emitter: Emitter | None = None
         self.handling: asyncio.Task[Any] | None = None
         self._effects: set[asyncio.Task[Any]] = set()
         self._changed: asyncio.Event | None = None
@@ -98,11 +112,21 @@ class Attempt:
         self.stop(Stop(finish.ending, "the handler has returned"))
         if self._effects:
             await asyncio.wait(self._effects)
+        if self.emitter is not None:
+            await self._close_stream(self.emitter, finish)
         if self.halted is not None:
             finish = halted(self.halted, finish, error)
         if self.calls is not None:
             self.calls.annotate(finish, error)
         return finish
+
+    async def _close_stream(self, emitter: Emitter, finish: Finish) -> None:
+        try:
+            if finish.ending != Finish.ENDING_LEASE_LOST:
+                with contextlib.suppress(ClockfenceError):
+                    await emitter.flush()
+        finally:
+            emitter.close()
 
     async def report(self, finish: Finish) -> None:
         reply, _ = await self.link.ask(work.Request(lease=self.delivery.lease, finish=finish))
@@ -177,7 +201,7 @@ class Attempt:
         """How the attempt has ended, given how its handler did; and the handler's error, if that is the reason."""
         if (stop := self.stopped) is not None:
             ending = Finish.ENDING_EXPIRED if self.expired else stop.ending
-            return Finish(ending=ending, error=stop.why, waits=stop.waits), None
+            return Finish(ending=ending, error=stop.why, waits=stop.waits, result_json=stop.payload_json), None
         if self.expired:
             return Finish(ending=Finish.ENDING_EXPIRED), None
         if error is None:
@@ -215,7 +239,7 @@ class Attempt:
         """Raise unless the handler may go on. It only reads, so any thread may call it."""
         if (stop := self.stopped) is None:
             self.check_lease()
-        elif self.halted is not None or stop.ending in (Finish.ENDING_SUSPENDED, Finish.ENDING_HANDED_BACK):
+        elif self.halted is not None or stop.ending in _ENDINGS_WITH_A_SEQUEL:
             raise asyncio.CancelledError(stop.why)
         else:
             raise self._stale(stop.why)

@@ -70,6 +70,8 @@ class Calls:
         self.renew_lease = self._batched("RenewLeases", api.LeaseRequests, leases)
         self.release_lease: Callable[[api.LeaseRequest], Awaitable[api.LeaseResult]]
         self.release_lease = self._batched("ReleaseLeases", api.LeaseRequests, leases)
+        self.send_message: Callable[[api.SendMessage], Awaitable[api.MessageResult]]
+        self.send_message = self._batched("SendMessages", api.SendMessagesRequest, api.MessageResults)
 
     async def call(self, method: str, request: Message, response: type[M], *, hold_s: float = 0) -> M:
         return await self.bounded(lambda: self.connection.call(method, request, response), hold_s)

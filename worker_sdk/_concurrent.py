@@ -9,16 +9,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from worker_sdk._finish import is_final
+from worker_sdk._replay import frames
 from worker_sdk._replay.frames import Task
 from worker_sdk._replay.history import Slot
 from worker_sdk._replay.replayer import Replayer
 from worker_sdk.errors import InvalidRequest
 from worker_sdk.values import decode_json
+from worker_sdk.wire import types_pb2 as types
 
 Branch = Awaitable[Any] | Callable[[], Awaitable[Any]]
 """A durable call that has not been awaited, or a function that makes one."""
 
-_WAITS = ("Run.sleep", "Run.sleep_until", "Run.wait_for_event")
+_CHILD_WAIT = "Child.result"
+_RECEIVE = "Run.receive"
+_WAITS = ("Run.sleep", "Run.sleep_until", "Run.wait_for_event", "Run.throttle", _RECEIVE, _CHILD_WAIT)
 
 
 @dataclass(eq=False)
@@ -29,6 +33,7 @@ class _Group:
     acting: "_Member | None" = None  # The one branch of a select that has asked for an effect.
     waiting: Counter["_Member"] = field(default_factory=Counter)
     has_failed: bool = False
+    receives: bool = False  # True if one of its calls is a wait for a message.
 
 
 @dataclass(eq=False)
@@ -47,6 +52,22 @@ def select_name() -> str:
     return members[-1].group.select if members and members[-1].is_bare_wait else ""
 
 
+def join() -> object:
+    """What stands for the gather that needs the child which is being awaited, if nothing else will react to its end."""
+    task = asyncio.current_task()
+    assert task is not None
+    if _qualified_name(task.get_coro()) != _CHILD_WAIT:
+        return None
+    members = _memberships.get()
+    if members and members[-1].task is task:
+        return None if members[-1].group.select else members[-1].group
+    return frames.gathering(task)
+
+
+def _qualified_name(call: object) -> str:
+    return getattr(call, "__qualname__", "")
+
+
 def note_effect(name: str) -> None:
     for member in _memberships.get():
         group = member.group
@@ -54,6 +75,11 @@ def note_effect(name: str) -> None:
             raise InvalidRequest(
                 f"only one branch of the select {group.select!r} may have effects, or both could happen. "
                 f"{name!r} is in a second"
+            )
+        if group.select and group.receives:
+            raise InvalidRequest(
+                f"the select {group.select!r} waits for a message, which would be lost if the effect {name!r} won "
+                "after it had come. Receive before the effect, or after it"
             )
         group.acting = member
 
@@ -91,7 +117,7 @@ async def first_of(replayer: Replayer, name: str, calls: Mapping[str, Awaitable[
     """Cancels the rest. An effect that has started cannot be cancelled: it is awaited, and wins if it is performed."""
     group = _Group(select=name)
     tasks = {label: _start(call, group) for label, call in calls.items()}
-    record = replayer.history.records.get(Slot(is_event=False, name=name))
+    record = replayer.history.records.get(Slot.of(types.STEP_KIND_STEP, name))
     recorded = decode_json(record.result_json) if record is not None else None
     candidates = {label: task for label, task in tasks.items() if label == recorded} or tasks
     try:
@@ -136,7 +162,8 @@ async def all_of(calls: Sequence[Awaitable[Any]]) -> list[Any]:
 def _start(call: Awaitable[Any], group: _Group) -> Task:
     if isinstance(call, asyncio.Task):
         return call
-    member = _Member(group, is_bare_wait=getattr(call, "__qualname__", "") in _WAITS)
+    member = _Member(group, is_bare_wait=_qualified_name(call) in _WAITS)
+    group.receives |= _qualified_name(call) == _RECEIVE
     context = contextvars.copy_context()
     context.run(_memberships.set, (*_memberships.get(), member))
     member.task = asyncio.create_task(call if inspect.iscoroutine(call) else _awaiting(call), context=context)

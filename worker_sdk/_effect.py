@@ -145,7 +145,7 @@ class Effect:
             delivery.authority_version,
         )
         if (here := scope.get()) is not None:
-            scope.set(Scope(here.run, None, here.call, permit))
+            scope.set(Scope(here.run, None, here.inside, permit))
         return permit
 
     def _last_check(self, fresh_until: Mono) -> None:
@@ -221,6 +221,9 @@ class Effect:
         return await self._record(result, reconciled=True)
 
     async def _record(self, result: object, reconciled: bool = False) -> types.Step:
+        if self._attempt.emitter is not None:
+            with contextlib.suppress(ClockfenceError):  # An effect that has happened is reported whatever else fails.
+                await self._attempt.emitter.flush()
         try:
             text = self._functions.codec.encode(result, f"the result of the effect {self._name!r}")
         except ClockfenceError as unstorable:

@@ -25,6 +25,11 @@ class Facts:
         return self._delivery.schedule_id
 
     @property
+    def parent_id(self) -> str | None:
+        """Of the run that spawned this one."""
+        return self._delivery.parent_id or None
+
+    @property
     def labels(self) -> dict[str, str]:
         return dict(self._delivery.definition.labels)
 

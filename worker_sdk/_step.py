@@ -10,20 +10,26 @@ from worker_sdk._attempt import Attempt
 from worker_sdk._finish import is_final, longest_retry_after_us
 from worker_sdk._replay.failures import drop_tracebacks, leaves
 from worker_sdk._threads import invoke
+from worker_sdk.context import Inside
 from worker_sdk.wire import types_pb2 as types
 
 _LONGEST_DOUBLING = 62
 
 
 async def try_step(
-    attempt: Attempt, name: str, fn: Callable[[], Any], retry: types.Retry | None, timeout_us: int | None
+    attempt: Attempt,
+    name: str,
+    fn: Callable[[], Any],
+    retry: types.Retry | None,
+    timeout_us: int | None,
+    inside: Callable[[], Inside],
 ) -> Any:
     """Without `retry` there is one try, and a failure is left to the run's own attempts."""
     tries = 0
     while True:
         tries += 1
         try:
-            with tracing.stepping("step", name):
+            with inside(), tracing.stepping("step", name):
                 # A handler's thread could not be told of a timeout while it ran the function itself.
                 on_thread = attempt.on_thread(f"the step {name!r}", may_borrow=timeout_us is None)
                 call = invoke(fn, on_thread=on_thread)

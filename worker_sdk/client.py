@@ -6,7 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 from zoneinfo import ZoneInfo
 
 from worker_sdk import _typed, agents, codes, tracing
@@ -16,8 +16,18 @@ from worker_sdk._tls import TlsOption
 from worker_sdk.enums import ClockState, RunState
 from worker_sdk.errors import ClockUncertain, InvalidRequest, NotFound
 from worker_sdk.lease import Lease
-from worker_sdk.options import Action, GuardOptions, Options, Payload, When, creation, timing
-from worker_sdk.records import Explanation, RunRecord, Schedule, Step
+from worker_sdk.options import (
+    Action,
+    GuardOptions,
+    Options,
+    Payload,
+    RunOptions,
+    When,
+    creation,
+    message_request,
+    timing,
+)
+from worker_sdk.records import Explanation, RunRecord, Schedule, Step, StreamItem
 from worker_sdk.status import Clock, Status
 from worker_sdk.values import Duration, duration_us, encode_json, instant_us, optional_us
 from worker_sdk.wire import authority_pb2 as api
@@ -80,6 +90,27 @@ class Client:
     ) -> Schedule:
         """Run `action` as soon as a worker can."""
         return await self._create(creation({"delay_us": 0}, action, payload, options))
+
+    async def debounce(
+        self,
+        id: str,
+        delay: Duration,
+        action: Action[Payload],
+        payload: Payload | None = None,
+        *,
+        max_wait: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Schedule:
+        """Run `action` once no call with this id has come for `delay`, with the latest call's payload and options.
+
+        A run is put off no longer than `max_wait` from its first call. A call after it has started makes another.
+        """
+        if id is None:
+            raise InvalidRequest("a debounce needs an id")
+        when = {"delay_us": duration_us(delay, "the delay")}
+        request = creation(when, action, payload, cast(Options, {**options, "id": id}))
+        request.debounce.CopyFrom(api.Debounce(max_wait_us=optional_us(max_wait, "max_wait")))
+        return await self._create(request)
 
     async def schedule_from_answer(
         self,
@@ -256,7 +287,7 @@ class Client:
         return await self.calls.change_run(request)
 
     async def get_steps(self, run_id: str) -> list[Step]:
-        return [Step.of(step) for step in await self.calls.steps(run_id)]
+        return [Step.of(step) for step in await self.calls.steps(run_id) if step.kind != types.STEP_KIND_EMITTED]
 
     async def explain(self, id: str) -> Explanation:
         """Why a run ran when it did; or why it, or a schedule, has not."""
@@ -297,6 +328,29 @@ class Client:
         value_json = encode_json(value, "the event's value")
         request = build(api.SendEventRequest, call_id=call_id(), run_id=run_id, name=name, value_json=value_json)
         return (await self.calls.call("SendEvent", request, api.SendEventResponse)).accepted
+
+    async def send(self, run_id: str, topic: str, value: Any = None, *, id: str | None = None) -> None:
+        """Put a message into the run's mailbox, for `run.receive`. Another with the same `id` is ignored.
+
+        Raises `Conflict` if the run has ended.
+        """
+        await self.calls.send_message(message_request(_checked(run_id), topic, value, call_id() if id is None else id))
+
+    async def stream(self, run_id: str, *, after: int = 0) -> AsyncIterator[StreamItem]:
+        """What the run has emitted past the offset `after`, and then each item as it comes. It ends with the run."""
+        async for items in self._stream_pages(run_id, after):
+            for item in items:
+                yield item
+
+    async def _stream_pages(self, run_id: str, after: int) -> AsyncIterator[list[StreamItem]]:
+        request = build(api.ReadStreamRequest, run_id=_checked(run_id), after=after, hold_us=_WAIT_HOLD_S * 1_000_000)
+        while True:
+            page = await self.calls.call("ReadStream", request, api.StreamPage, hold_s=_WAIT_HOLD_S)
+            if page.items:
+                request.after = page.items[-1].offset
+                yield list(map(StreamItem.of, page.items))
+            if page.is_last:
+                return
 
     # Guards, leases and the clock.
 

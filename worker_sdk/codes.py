@@ -13,6 +13,15 @@ NAMESPACE_KEY = "clockfence-namespace"
 REASON_KEY = "clockfence-reason"
 LEADER_KEY = "clockfence-leader"
 
+SHARED_NAME_SPACE = "step"
+NAME_SPACES: dict[int, str] = {
+    types.STEP_KIND_EVENT: "event",
+    types.STEP_KIND_CHILD: "child",
+    types.STEP_KIND_MESSAGE: "message",
+    types.STEP_KIND_EMITTED: "emitted",
+}
+"""These kinds of step have names of their own within a run. The other kinds share theirs."""
+
 
 def check_namespace(name: str) -> str:
     if not re.fullmatch(r"[\w.-]{1,63}", name, re.ASCII):

@@ -1,6 +1,7 @@
 """The run and the effect that the calling code is working for, for code that is not handed them."""
 
 import logging
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,10 +13,21 @@ if TYPE_CHECKING:
     from worker_sdk.sync_run import SyncRun
 
 
+class Try:
+    """One call of a step's or an effect's function."""
+
+    __slots__ = ("call", "is_over", "on_failure")
+
+    def __init__(self, call: str) -> None:
+        self.call = call
+        self.is_over = False
+        self.on_failure: Callable[[Try], None] | None = None  # Set once the function has emitted something.
+
+
 class Scope(NamedTuple):
     run: "Run | SyncRun"
     branches: "Branches | None"  # None inside a call's function, whose tasks can make no durable call.
-    call: str | None = None
+    inside: Try | None = None
     permit: "Permit | None" = None
 
 
@@ -33,13 +45,17 @@ class Inside:
     """Around a call's function. It is no `contextmanager`, which would fail on an error that is a frozen dataclass."""
 
     def __init__(self, run: "Run | SyncRun", call: str) -> None:
-        self._scope = Scope(run, None, call)
+        self._try = Try(call)
+        self._scope = Scope(run, None, self._try)
 
     def __enter__(self) -> None:
         self._entered = scope.set(self._scope)
 
-    def __exit__(self, *exc_info: object) -> None:
+    def __exit__(self, kind: object, *details: object) -> None:
         scope.reset(self._entered)
+        self._try.is_over = True
+        if kind is not None and self._try.on_failure is not None:
+            self._try.on_failure(self._try)
 
 
 def current_run() -> "Run | SyncRun | None":

@@ -76,6 +76,9 @@ class StepKind(StrEnum):
     STEP = "step"
     SLEEP = "sleep"
     EVENT = "event"
+    CHILD = "child"
+    MESSAGE = "message"
+    THROTTLE = "throttle"
 
 
 class StepState(StrEnum):

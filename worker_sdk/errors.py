@@ -3,6 +3,8 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from worker_sdk.enums import RunState
+
 if TYPE_CHECKING:
     from worker_sdk.records import RunRecord
 
@@ -51,6 +53,14 @@ class Duplicate(ClockfenceError):
 
 class NotDue(ClockfenceError):
     """A guard's run may not start yet: its time has not come, its key is taken, or an operator holds it back."""
+
+
+class ChildFailed(ClockfenceError):
+    """A child ended without succeeding: `state` says how, and `error` why."""
+
+    child_id: str = ""
+    state: RunState = RunState.FAILED
+    error: str = ""
 
 
 class EffectRefused(ClockfenceError):

@@ -73,6 +73,26 @@ class Options(TypedDict, total=False):
     retry: Retry | None
 
 
+class RunOptions(TypedDict, total=False):
+    """Those of `Options` that are about one run."""
+
+    key: str | None
+    labels: Mapping[str, str] | None
+    zone: str | None
+    expires_in: Duration | None
+    start_within: Duration | None
+    timeout: Duration | None
+    jitter: Duration | None
+    priority: int | None
+    on_uncertain: str | None
+    retry: Retry | None
+
+
+class SpawnOptions(RunOptions, total=False):
+    id: str | None
+    delay: Duration | None
+
+
 class GuardOptions(TypedDict, total=False):
     """docs/guard.md explains each. None is the same as leaving one out."""
 
@@ -151,6 +171,10 @@ def creation(
         idempotent=get("idempotent"),
         replace=get("replace"),
     )
+
+
+def message_request(run_id: str, topic: str, value: Any, id: str) -> api.SendMessage:
+    return build(api.SendMessage, run_id=run_id, topic=topic, value_json=encode_json(value, "the message"), id=id)
 
 
 def instant_text(moment: datetime | None, what: str) -> str | None:

@@ -18,6 +18,7 @@ from worker_sdk.enums import (
 )
 from worker_sdk.options import Retry
 from worker_sdk.values import decode_json, has_lost_its_result, instant
+from worker_sdk.wire import authority_pb2 as api
 from worker_sdk.wire import types_pb2 as types
 
 
@@ -195,6 +196,11 @@ class RunRecord:
     """The call at which a replay stopped for an operator. `error` says why."""
     guarded: bool = False
     """True if a guard claims it, and not a worker."""
+    parent_id: str | None = None
+    failure_run_id: str | None = None
+    """The run of its handler's `on_failure` action, once that has been enqueued."""
+    continuations: int = 0
+    """How often it has continued as new."""
 
     @classmethod
     def of(cls, message: types.Run) -> Self:
@@ -231,13 +237,16 @@ class RunRecord:
             error=message.error or None,
             traceback=message.traceback or None,
             held_at=message.hold.name or None,
+            parent_id=message.parent_id or None,
+            failure_run_id=message.failure_run_id or None,
+            continuations=message.continuations,
             guarded=definition.guarded,
         )
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """The record of one effect, step, sleep or event."""
+    """The record of one durable call."""
 
     name: str
     kind: StepKind
@@ -261,6 +270,8 @@ class Step:
     """The effect was performed, but its result could not be stored."""
     version: str | None = None
     """Of the handler that began the effect."""
+    child_id: str | None = None
+    """Of the child that the effect spawned, or that the wait was for."""
 
     @classmethod
     def of(cls, message: types.Step) -> Self:
@@ -283,7 +294,26 @@ class Step:
             pinned=message.HasField("pinned"),
             lost=has_lost_its_result(message),
             version=message.version or None,
+            child_id=message.child_id or None,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class StreamItem:
+    offset: int
+    """They count from 1. Pass the last that you have as `after`, to go on from there."""
+    value: Any
+    step: str | None
+    """The step or effect whose function emitted it. None if the handler itself did."""
+    is_first: bool
+    """It is the first item of one try of `step`. Any earlier items of that step are superseded."""
+    superseded: bool
+    """Its try had failed by the time that the item was read."""
+
+    @classmethod
+    def of(cls, message: api.StreamItem) -> Self:
+        value = decode_json(message.value_json)
+        return cls(message.offset, value, message.call or None, message.is_first, message.superseded)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,13 @@
 
 import asyncio
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property, partial
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, NoReturn, TypedDict, TypeVar, Unpack, overload
 
-from worker_sdk import _concurrent, _follow_up, _typed
+from worker_sdk import _concurrent, _follow_up, _typed, limits, tracing
 from worker_sdk._attempt import Attempt
 from worker_sdk._calls import build
 from worker_sdk._code import Code
@@ -20,12 +21,27 @@ from worker_sdk._replay.replayer import Replayer
 from worker_sdk._replay.turns import Call
 from worker_sdk._step import try_step
 from worker_sdk._typed import Codec
+from worker_sdk._workflow import continuing
+from worker_sdk._workflow.emitter import Emitter
+from worker_sdk.child import Child
 from worker_sdk.client import Client
-from worker_sdk.context import Inside, handled_by_thread, scope
-from worker_sdk.errors import InvalidRequest, LimitExceeded
-from worker_sdk.options import Action, Options, Payload, Retry, When, creation, retry_message, timing
+from worker_sdk.context import Inside, Try, handled_by_thread, scope
+from worker_sdk.errors import InvalidRequest, LimitExceeded, NotFound
+from worker_sdk.options import (
+    Action,
+    Options,
+    Payload,
+    Retry,
+    SpawnOptions,
+    When,
+    creation,
+    message_request,
+    retry_message,
+    timing,
+)
 from worker_sdk.records import Schedule
 from worker_sdk.values import (
+    MAX_NUMBERED_NAME_BYTES,
     Duration,
     decode_json,
     duration_us,
@@ -74,6 +90,9 @@ class Run(Facts):
         self._branches = branches
         self._steps = steps
         self._patches: dict[str, bool] = {}
+        self._numbers: dict[object, int] = {}  # How often each topic and each child has been awaited.
+        self._joins: dict[object, int] = {}
+        self._making_emitter = threading.Lock()
         if steps:
             _ = self._replayer  # It also reports the effects that a handler skips by making no call at all.
 
@@ -125,10 +144,12 @@ class Run(Facts):
             idempotent_for_us=duration_us(repeat_for, "idempotent"),
             reconcile=reconcile is not None,
             assume_done=on_doubt == "assume_done",
-            version=self._handler.version,
-            follows_timeout=self._replayer.is_unrecorded_timeout(sys.exception() or handled_by_thread.get()),
         )
-        functions = Functions(fn, reconcile, _typed.of_result(fn, returns))
+        return await self._effect(name, was, begin, Functions(fn, reconcile, _typed.of_result(fn, returns)))
+
+    async def _effect(self, name: str, was: str | Sequence[str], begin: work.BeginEffect, functions: Functions) -> Any:
+        begin.version = self._handler.version
+        begin.follows_timeout = self._replayer.is_unrecorded_timeout(sys.exception() or handled_by_thread.get())
         _concurrent.note_effect(name)
         call = await self._claim(types.STEP_KIND_EFFECT, name, was)
         begin.name = call.name
@@ -174,6 +195,62 @@ class Run(Facts):
         """`client.schedule`, as an effect: a replay returns the same schedule, as it was when made."""
         return await _follow_up.schedule(self, name, creation(timing(when), action, payload, options))
 
+    async def spawn(
+        self,
+        name: str,
+        action: Action[Payload],
+        payload: Payload | None = None,
+        *,
+        detached: bool = False,
+        was: str | Sequence[str] = (),
+        **options: Unpack[SpawnOptions],
+    ) -> Child:
+        """Start another run, as an effect. Unless it is `detached`, it is cancelled when this run ends."""
+        self._check_name(name, MAX_NUMBERED_NAME_BYTES)
+        begin = work.BeginEffect(child=_follow_up.child_request(action, payload, options, detached))
+        with tracing.scheduling(begin.child.definition):
+            id = await self._effect(name, was, begin, Functions(_follow_up.refuse_to_spawn, None, Codec()))
+        if not isinstance(id, str):
+            self._replayer.fail(InvalidRequest(f"{name!r} is on record as an effect whose result is no child's id"))
+        return Child(self, begin.name, id, _typed.of_result(action) if callable(action) else Codec())
+
+    async def send(self, name: str, run_id: str, topic: str, value: Any = None) -> None:
+        """`client.send`, as an effect: a replay sends nothing again."""
+        await _follow_up.send(self, name, message_request(run_id, topic, value, id=""))
+
+    async def continue_as_new(self, payload: Any = None) -> NoReturn:
+        """Start the handler over, with this payload and no steps. The run keeps its id, mailbox and stream."""
+        self._check_name(continuing.NAME)
+        if self._delivery.definition.guarded:
+            raise InvalidRequest("a guard cannot continue as new, since only its own scheduler starts it")
+        await continuing.continue_as_new(self._replayer, encode_json(payload, "the payload"))
+
+    # The stream.
+
+    async def emit(self, value: Any) -> None:
+        """Add an item to the run's stream, for `client.stream`. It is stored within milliseconds, with others."""
+        if (emitter := self._emit(value)).is_crowded:
+            await emitter.flush()
+
+    def _emit(self, value: Any) -> Emitter:
+        """Any thread may call it."""
+        attempt = self._attempt
+        inside = self._try_in_hand()
+        attempt.check_own_process()
+        if inside is None:
+            attempt.check()
+            attempt.check_not_halted()
+        with self._making_emitter:
+            if not isinstance(emitter := attempt.emitter, Emitter):
+                loop = self._branches.root.get_loop()
+                emitter = attempt.emitter = Emitter(attempt, loop, self._steps, self._send_in_order)
+        task = asyncio.current_task() if asyncio._get_running_loop() else None
+        emitter.add(encode_json(value, "the stream item"), inside, self._branches.last_told(task))
+        return emitter
+
+    def _send_in_order(self, request: work.Request, through: int) -> Awaitable[object]:
+        return self._replayer.conductor.recorder.ask(request, through) if through else self._attempt.ask(request)
+
     # Steps.
 
     @overload
@@ -209,9 +286,11 @@ class Run(Facts):
 
         async def work_out() -> Any:
             started_at = self._attempt.link.connection.now()
-            with self._inside(call):
-                result = await try_step(self._attempt, name, fn, policy, timeout_us)
-            return await self._record(call, result, codec, self._attempt.link.connection.now() - started_at)
+            result = await try_step(self._attempt, name, fn, policy, timeout_us, partial(self._inside, call))
+            duration_s = self._attempt.link.connection.now() - started_at
+            if self._attempt.emitter is not None:
+                await self._attempt.emitter.flush()  # A replay of the result would not emit the step's items again.
+            return await self._record(call, result, codec, duration_s)
 
         return await self._replayer.answer(call, work_out, partial(self._decode, codec, "the result of the step"))
 
@@ -272,13 +351,55 @@ class Run(Facts):
             raise TimeoutError(f"the event {name!r} did not come within {step.wait_us / 1e6:g} s")
         return self._decode(codec, "the value of the event", step)
 
-    async def _wait(self, name: str, wanted: work.BeginWait) -> types.Step:
+    @overload
+    async def receive(self, topic: str, timeout: Duration | None = None, *, returns: type[T]) -> T: ...
+    @overload
+    async def receive(self, topic: str, timeout: Duration | None = None, *, returns: object = None) -> Any: ...
+    async def receive(self, topic: str, timeout: Duration | None = None, *, returns: object = None) -> Any:
+        """Free the worker's slot until the topic has a message, and return the oldest. Raises TimeoutError."""
+        self._check_name(topic, MAX_NUMBERED_NAME_BYTES)
+        codec = _typed.of_type(returns)
+        wanted = work.BeginWait(kind=types.STEP_KIND_MESSAGE, topic=topic, wait_us=optional_us(timeout, "timeout"))
+        step = await self._wait(self._numbered(wanted.kind, topic), wanted)
+        if step.state == types.STEP_STATE_TIMED_OUT:
+            self._replayer.note_timeout()
+            raise TimeoutError(f"no message on {topic!r} came within {step.wait_us / 1e6:g} s")
+        return self._decode(codec, "the message", step)
+
+    async def throttle(self, name: str, *, key: str, limit: limits.Rate) -> None:
+        """Free the worker's slot until fewer calls with this key than `limit` allows have passed, in any run."""
+        rate, period_us = limits.rate(limit, "limit")
+        throttle = build(types.Throttle, key=key, rate=rate, period_us=period_us)
+        await self._wait(name, work.BeginWait(kind=types.STEP_KIND_THROTTLE, throttle=throttle))
+
+    def _numbered(self, kind: types.StepKind, name: str) -> str:
+        """The name of the next wait for a topic or a child. A replay asks for them in the same order."""
+        number = self._numbers[kind, name] = self._numbers.get((kind, name), 0) + 1
+        return f"{name}#{number}"
+
+    async def _wait(
+        self, name: str, wanted: work.BeginWait, check: Callable[[types.Step], None] | None = None
+    ) -> types.Step:
+        """What `check` raises for the authority's answer is the call's failure."""
         if self._delivery.definition.guarded:
             raise InvalidRequest(f"a guard cannot wait for {name!r}. Use run.schedule for later work, or a handler")
+
+        async def wait() -> types.Step:
+            try:
+                step = await self._replayer.wait(call, wanted)
+            except NotFound as lost:  # A handler that took this for its child's failure could do the work again.
+                self._replayer.fail(lost, final=True)
+            if check is not None:
+                check(step)
+            return step
+
         with _concurrent.Waiting():
             call = await self._claim(wanted.kind, name)
-            wanted.name, wanted.select = name, _concurrent.select_name()
-            return await self._replayer.answer(call, partial(self._replayer.wait, call, wanted), lambda record: record)
+            wanted.name = name
+            wanted.select = _concurrent.select_name()
+            if wanted.child_id and (join := _concurrent.join()) is not None:
+                wanted.join = self._joins.setdefault(join, len(self._joins) + 1)
+            return await self._replayer.answer(call, wait, lambda record: record)
 
     # Several calls at once.
 
@@ -315,13 +436,18 @@ class Run(Facts):
             raise InvalidRequest(f"names that begin with {PATCH_PREFIX!r} are for run.patched")
         return await self._replayer.claim(kind, name, earlier)
 
-    def _check_name(self, name: str) -> None:
+    def _check_name(self, name: str, limit_bytes: int = _NAME_BYTES) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise InvalidRequest(f"a step's name must be printable text, not {name!r}")
-        if len(name.encode()) > _NAME_BYTES:
-            raise LimitExceeded(f"a step's name is longer than {_NAME_BYTES} bytes: {name[:40]!r}...")
-        if (here := scope.get()) is not None and here.call is not None and here.run._delivery is self._delivery:
-            raise InvalidRequest(f"{name!r} is inside {here.call!r}, and steps do not nest")
+        if len(name.encode()) > limit_bytes:
+            raise LimitExceeded(f"a step's name is longer than {limit_bytes} bytes: {name[:40]!r}...")
+        if (inside := self._try_in_hand()) is not None:
+            raise InvalidRequest(f"{name!r} is inside {inside.call!r}, and steps do not nest")
+
+    def _try_in_hand(self) -> Try | None:
+        """The try of this run's step or effect whose function is calling."""
+        here = scope.get()
+        return here.inside if here is not None and here.run._delivery is self._delivery else None
 
     def _inside(self, call: Call) -> Inside:
         return Inside(self._branches.run or self, call.name)

@@ -14,6 +14,7 @@ from worker_sdk._tls import TlsOption
 from worker_sdk.client import Client
 from worker_sdk.lease import Lease
 from worker_sdk.options import GuardOptions
+from worker_sdk.records import StreamItem
 from worker_sdk.values import Duration
 
 if TYPE_CHECKING:
@@ -109,6 +110,7 @@ class SyncClient:
     schedule = blocking(Client.schedule)
     schedule_every = blocking(Client.schedule_every)
     enqueue = blocking(Client.enqueue)
+    debounce = blocking(Client.debounce)
     schedule_from_answer = blocking(Client.schedule_from_answer)
     get_schedule = blocking(Client.get_schedule)
     get_schedules = _iterating(Client.get_schedules)
@@ -127,6 +129,7 @@ class SyncClient:
     explain = blocking(Client.explain)
     resolve = blocking(Client.resolve)
     send_event = blocking(Client.send_event)
+    send = blocking(Client.send)
     is_current = blocking(Client.is_current)
     clock = blocking(Client.clock)
     now = blocking(Client.now)
@@ -134,6 +137,16 @@ class SyncClient:
     override_clock = blocking(Client.override_clock)
     resume_dispatch = blocking(Client.resume_dispatch)
     status = blocking(Client.status)
+
+    def stream(self, run_id: str, *, after: int = 0) -> Iterator[StreamItem]:
+        """What the run has emitted past the offset `after`, and then each item as it comes. It ends with the run."""
+        pages = self._inner._stream_pages(run_id, after)
+
+        async def next_page() -> list[StreamItem] | None:
+            return await anext(pages, None)
+
+        while items := block_on(self._loop, next_page()):
+            yield from items
 
     def guard(self, name: str, **options: Unpack[GuardOptions]) -> "SyncGuard":
         """Use it with `with`. Of all who enter for one name and due time, one gets the `SyncRun`.

@@ -4,20 +4,22 @@ import asyncio
 import inspect
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextvars import Context, ContextVar
 from datetime import datetime
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, NoReturn, TypeVar, Unpack, overload
 
 from worker_sdk._concurrent import discard
 from worker_sdk._effect import Permit
 from worker_sdk._facts import Facts
 from worker_sdk._replay.branches import Branches
 from worker_sdk._replay.threads import Threads
-from worker_sdk._threads import BlockedThread, is_async
+from worker_sdk._threads import BlockedThread, block_on, is_async
+from worker_sdk.child import SyncChild
 from worker_sdk.context import handled_by_thread, waiting_thread
 from worker_sdk.errors import InvalidRequest
-from worker_sdk.options import Action, Options, Payload, When
+from worker_sdk.limits import Rate
+from worker_sdk.options import Action, Options, Payload, SpawnOptions, When
 from worker_sdk.records import Schedule
 from worker_sdk.run import EffectOptions, Run, StepOptions
 from worker_sdk.sync_client import SyncClient
@@ -88,6 +90,45 @@ class SyncRun(Facts):
         self, name: str, when: When, action: Action[Payload], payload: Payload | None = None, **options: Unpack[Options]
     ) -> Schedule:
         return self._block(self._inner.schedule(name, when, action, payload, **options))
+
+    def spawn(
+        self,
+        name: str,
+        action: Action[Payload],
+        payload: Payload | None = None,
+        *,
+        detached: bool = False,
+        was: str | Sequence[str] = (),
+        **options: Unpack[SpawnOptions],
+    ) -> SyncChild:
+        async def spawn() -> SyncChild:
+            child = await self._inner.spawn(name, action, payload, detached=detached, was=was, **options)
+            return SyncChild(child, self._block)
+
+        return self._block(spawn())
+
+    def send(self, name: str, run_id: str, topic: str, value: Any = None) -> None:
+        return self._block(self._inner.send(name, run_id, topic, value))
+
+    @overload
+    def receive(self, topic: str, timeout: Duration | None = None, *, returns: type[T]) -> T: ...
+    @overload
+    def receive(self, topic: str, timeout: Duration | None = None, *, returns: object = None) -> Any: ...
+    def receive(self, topic: str, timeout: Duration | None = None, *, returns: object = None) -> Any:
+        return self._block(self._inner.receive(topic, timeout, returns=returns))
+
+    def throttle(self, name: str, *, key: str, limit: Rate) -> None:
+        return self._block(self._inner.throttle(name, key=key, limit=limit))
+
+    def continue_as_new(self, payload: Any = None) -> NoReturn:
+        self._block(self._inner.continue_as_new(payload))
+        raise _not_one_call("select or gather")
+
+    def emit(self, value: Any) -> None:
+        emitter = self._inner._emit(value)
+        if emitter.is_crowded and asyncio._get_running_loop() is not self._loop:
+            # The empty context keeps the wait from counting as a branch of the handler.
+            Context().run(block_on, self._loop, emitter.flush())
 
     def select(self, name: str, /, **calls: Callable[[], object]) -> tuple[str, Any]:
         """Each call is given as a lambda, such as `late=lambda: run.sleep("deadline", 60)`."""

@@ -21,7 +21,14 @@ MAX_INSTANT_US = 7030 * 365 * 86_400 * 1_000_000
 MAX_VALUE_BYTES = 2 * 1024 * 1024
 MAX_FAILURE_BYTES = 64 * 1024
 MAX_NESTING = 100
+MAX_NUMBERED_NAME_BYTES = 240  # Of a topic or a child. Each wait for one adds a number to its name.
+MAX_STREAM_BYTES = 64 * 1024 * 1024
+MAX_STREAM_ITEM_BYTES = 128 * 1024
+MAX_EMIT_PARTS = 200
+MAX_EMIT_MARKS = 20
+STREAM_IS_FULL = "the run's stream is at its limit of 64 MiB"
 
+_STREAM_ITEM_OVERHEAD_BYTES = 16
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CONVERTED = (date, time, timedelta, Decimal, UUID, Enum)
 _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -154,6 +161,11 @@ def has_lost_its_result(step: types.Step) -> bool:
     """Records from before the field `lost` show it by an error on an effect that its own worker reported as done."""
     is_unmarked = step.kind == types.STEP_KIND_EFFECT and step.state == types.STEP_STATE_DONE and not step.settled_by
     return step.lost or (is_unmarked and bool(step.error) and not step.result_json)
+
+
+def stream_item_bytes(value_json: str) -> int:
+    """What an item counts for against its stream's limit."""
+    return len(value_json.encode()) + _STREAM_ITEM_OVERHEAD_BYTES
 
 
 def check_size(size_bytes: int, what: str) -> None:

@@ -9,7 +9,7 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
-from worker_sdk import _collector, _fork, _green, _handler, _thread_pool
+from worker_sdk import _collector, _fork, _green, _handler, _thread_pool, limits
 from worker_sdk._calls import build
 from worker_sdk._connection import Connection
 from worker_sdk._executor import Executor
@@ -43,7 +43,7 @@ class Worker:
         token: str | None = None,
         tls: TlsOption = None,
     ) -> None:
-        self.concurrency = _count(concurrency, "concurrency")
+        self.concurrency = limits.count(concurrency, "concurrency")
         self.name = name
         self.connection = Connection(address, namespace, token, tls)
         self.handlers: dict[str, Callable[..., Any]] = {}
@@ -58,15 +58,18 @@ class Worker:
         action: str,
         *,
         retry: Retry | None = None,
-        concurrency: int | None = None,
-        rate_limit: float | tuple[int, Duration] | None = None,
+        concurrency: limits.Concurrency | None = None,
+        rate_limit: limits.RateLimit | None = None,
+        on_failure: str | Callable[..., Any] | None = None,
         version: str | None = None,
         strict: bool = False,
     ) -> Callable[[Function], Function]:
         """Register a function for an action. A plain `def` runs on a thread.
 
         `retry` is for schedules that set none. `concurrency` and `rate_limit` (starts per second, or a
-        pair of starts and a period) hold across all workers.
+        pair of starts and a period) hold across all workers. With `Per`, each tenant has that limit to itself.
+
+        `on_failure` is the action to enqueue when a run fails or expires.
 
         A run is held if its handler's `version` has changed, and it asks for a new effect without having
         replayed one that was performed. The default is a digest of the function's module. With `strict`,
@@ -78,16 +81,11 @@ class Worker:
             raise InvalidRequest(f"the action {action!r} already has a handler")
         if self._running:
             raise InvalidRequest("handlers must be registered before the worker starts")
-        rate, period_us = _rate(rate_limit)
-        most = 0 if concurrency is None else _count(concurrency, "concurrency")
-        declared = build(
-            work.Handler,
-            action=action,
-            retry=retry_message(retry),
-            concurrency=most,
-            rate=rate,
-            rate_period_us=period_us,
-        )
+        follow_up = _handler.action_of(on_failure) if callable(on_failure) else on_failure
+        if follow_up in (action, ""):
+            raise InvalidRequest(f"on_failure must name another action than {action!r}")
+        declared = build(work.Handler, action=action, retry=retry_message(retry), on_failure=follow_up)
+        limits.declare(declared, concurrency, rate_limit)
 
         def register(fn: Function) -> Function:
             self._registered[action] = _handler.Handler(fn, version, strict)
@@ -231,20 +229,3 @@ def _on_signals(callback: Callable[[], None]) -> Iterator[None]:
 def _log_failure(serving: asyncio.Task[None]) -> None:
     if not serving.cancelled():
         log.error("the worker has stopped: %s", serving.exception())
-
-
-def _count(number: int, what: str) -> int:
-    if type(number) is not int or not 1 <= number <= 1_000_000:
-        raise InvalidRequest(f"{what} must be a whole number from 1 to 1,000,000, not {number!r}")
-    return number
-
-
-def _rate(limit: float | tuple[int, Duration] | None) -> tuple[int, int]:
-    if limit is None:
-        return 0, 0
-    if isinstance(limit, tuple) and len(limit) == 2:
-        return _count(limit[0], "rate_limit's count"), duration_us(limit[1], "rate_limit's period")
-    if not isinstance(limit, int | float) or not 0 < limit <= 1_000_000:
-        raise InvalidRequest(f"rate_limit must be starts per second, or (starts, period), not {limit!r}")
-    starts = max(1, int(limit))
-    return starts, duration_us(starts / limit, "rate_limit's period")

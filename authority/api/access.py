@@ -23,15 +23,15 @@ class Role(StrEnum):
 
 _ANY = frozenset(Role)
 _ACTORS = _ANY - {Role.VIEWER}  # A handler schedules, cancels and takes leases through `run.client`.
-_OWNERS = _ACTORS - {Role.WORKER}  # A worker must not approve its own refund.
+_OWNERS = _ACTORS - {Role.WORKER}  # A worker must not retry its own run.
 _OPERATORS = frozenset({Role.OPERATOR})
 
 ROLES: dict[str, frozenset[Role]] = {
     **dict.fromkeys(("GetSchedules", "ListSchedules", "GetRuns", "ListRuns", "WaitRun", "ListSteps"), _ANY),
-    **dict.fromkeys(("Explain", "CheckToken", "GetClock", "GetStatus"), _ANY),
+    **dict.fromkeys(("ReadStream", "Explain", "CheckToken", "GetClock", "GetStatus"), _ANY),
     **dict.fromkeys(("CreateSchedules", "ChangeSchedules", "AcquireLease", "RenewLeases", "ReleaseLeases"), _ACTORS),
-    **dict.fromkeys(("EnterGuard", "RenewGuard", "RecordInGuard"), _ACTORS),
-    **dict.fromkeys(("TriggerSchedule", "ChangeRuns", "SendEvent"), _OWNERS),
+    **dict.fromkeys(("EnterGuard", "RenewGuard", "RecordInGuard", "SendEvent", "SendMessages"), _ACTORS),
+    **dict.fromkeys(("TriggerSchedule", "ChangeRuns"), _OWNERS),
     **dict.fromkeys(("BackfillSchedule", "ResolveEffect", "ResumeDispatch", "Backup"), _OPERATORS),
     **dict.fromkeys(("AcceptClock", "OverrideClock"), _OPERATORS),
     "Work": frozenset({Role.WORKER}),

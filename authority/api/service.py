@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import TypeVar
 
-from authority.api import admission, large_values, listing
+from authority.api import admission, large_values, listing, run_streams
 from authority.clock.units import DAY_US, SECOND_US, Utc
 from authority.core import commands
 from authority.core.commands import Command
@@ -19,13 +19,14 @@ from authority.core.runs import requests
 from authority.core.schedules.validate import validate
 from authority.node.elector import Elector
 from authority.node.inbox import Lane
-from authority.node.leader import Leader
+from authority.node.leader import Following, Leader
 from authority.node.node import Node
 from worker_sdk import codes
-from worker_sdk.errors import ClockfenceError, Unavailable
+from worker_sdk.errors import ClockfenceError, InvalidRequest, Unavailable
+from worker_sdk.values import MAX_NUMBERED_NAME_BYTES
 from worker_sdk.wire import authority_pb2 as api
 
-Result = TypeVar("Result", api.ScheduleResult, api.RunResult, api.LeaseResult)
+Result = TypeVar("Result", api.ScheduleResult, api.RunResult, api.LeaseResult, api.MessageResult)
 
 _LONGEST_WAIT_US = 30 * SECOND_US
 
@@ -124,6 +125,24 @@ class AuthorityService:
         request.value_json, large_value = values.split(request.value_json)
         leader = await elector.lead()
         return api.SendEventResponse(accepted=await leader.ask(commands.SendEvent(request, large_value)))
+
+    async def SendMessages(self, elector: Elector, request: api.SendMessagesRequest) -> api.MessageResults:
+        sends = [_sending(message) for message in request.items]
+        return api.MessageResults(items=await _each(await elector.lead(), sends, api.MessageResult))
+
+    async def ReadStream(self, elector: Elector, request: api.ReadStreamRequest) -> api.StreamPage:
+        if request.after < 0:
+            raise InvalidRequest(f"after must be an offset, or zero for the start, not {request.after}")
+        leader = await elector.lead()
+        async with admission.stepping_aside():
+            with leader.listening(Following(request.run_id)) as news:
+                end = await leader.ask(commands.PeekAtStreamEnd(request.run_id))
+                if end is not None and end.length <= request.after and request.hold_us > 0:
+                    await _wait(news, request.hold_us)
+                    end = await leader.ask(commands.PeekAtStreamEnd(request.run_id))
+            if end is None:
+                end = await leader.ask(commands.GetStreamEnd(request.run_id))
+        return await run_streams.read(leader, request.run_id, request.after, end)
 
     async def Explain(self, elector: Elector, request: api.ExplainRequest) -> api.ExplainResponse:
         leader = await elector.lead()
@@ -225,6 +244,18 @@ class AuthorityService:
         for elector in list(self._node.electors.values()):
             if elector.leader is not None:
                 await elector.leader.ask(commands.Commit())
+
+
+def _sending(message: api.SendMessage) -> Command[api.MessageResult]:
+    try:
+        limits.check_id(message.run_id)
+        limits.check_name(message.topic, "the topic", MAX_NUMBERED_NAME_BYTES)
+        limits.check_name(message.id, "the message's id")
+        values.check(message.value_json, "the message")
+    except ClockfenceError as error:
+        return commands.Refuse(error)
+    message.value_json, large_value = values.split(message.value_json)
+    return commands.SendMessage(message, large_value)
 
 
 async def _each(

@@ -42,6 +42,7 @@ class Settings:
     retention: float = _setting(Quota.retention_us / SECOND_US, readers.positive_seconds)
     retention_size: int = _setting(Quota.history_bytes, readers.size_bytes)
     dedupe_window: float = _setting(Quota.dedupe_us / SECOND_US, readers.positive_seconds)
+    stream_retention: float = _setting(Quota.stream_retention_us / SECOND_US, readers.positive_seconds)
     max_pending: int = _setting(Quota.pending, readers.count)
     max_pending_size: int = _setting(Quota.pending_bytes, readers.size_bytes)
     store_quota: int = _setting(0, readers.size_bytes)
@@ -61,7 +62,8 @@ class Settings:
     def quota(self) -> Quota:
         retention_us, dedupe_us = (int(duration * SECOND_US) for duration in (self.retention, self.dedupe_window))
         limits = (self.max_pending, self.max_pending_size, self.store_quota)
-        return Quota(retention_us, self.retention_size, dedupe_us, *limits)
+        stream_retention_us = int(self.stream_retention * SECOND_US)
+        return Quota(retention_us, self.retention_size, dedupe_us, *limits, stream_retention_us=stream_retention_us)
 
     @property
     def advertised(self) -> Address:

@@ -50,6 +50,9 @@ def serving(defaults: Mapping[str, object]) -> Callable[..., None]:
         dedupe_window: Annotated[
             str | None, _flag("DURATION", "How long a chosen id is remembered. Default: 7d.", _EACH)
         ] = None,
+        stream_retention: Annotated[
+            str | None, _flag("DURATION", "How long a finished run's stream is kept. Default: 1d.", _EACH)
+        ] = None,
         max_pending: Annotated[str | None, _flag("N", "Live schedules, or runs. Default: 2,000,000.", _EACH)] = None,
         max_pending_size: Annotated[str | None, _flag("SIZE", "With their payloads. Default: 1GiB.", _EACH)] = None,
         tls_cert: Annotated[str | None, _flag("FILE", "The certificate, for gRPC and HTTP.", "Access")] = None,

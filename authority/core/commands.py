@@ -28,6 +28,7 @@ from authority.core.schedules import control as schedule_control
 from authority.core.schedules.validate import Creation
 from authority.core.storage import cache, large_values, migration, pruning
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import messages
 from authority.store.wire import records_pb2 as stored
 from worker_sdk.errors import ClockfenceError
 from worker_sdk.wire import authority_pb2 as api
@@ -178,6 +179,20 @@ class SendEvent(Command[bool]):
         return waits.send_event(tx, self.request, self.large_value)
 
 
+@dataclass(slots=True)
+class SendMessage(Command[api.MessageResult]):
+    message: api.SendMessage
+    large_value: LargeValue | None
+    keeps_order = True
+
+    def apply(self, tx: Transaction) -> api.MessageResult:
+        messages.send(tx, self.message, self.large_value)
+        return api.MessageResult()
+
+    def look_ahead(self, tx: Transaction) -> None:
+        messages.look_ahead(tx, self.message)
+
+
 # Guards.
 
 
@@ -301,6 +316,26 @@ class PeekAtRun(Query[api.RunResult | None]):
     def apply(self, tx: Transaction) -> api.RunResult | None:
         run = tx.find_run(self.id)
         return None if run is None or run.state.at_rest else api.RunResult(run=views.run_message(run, tx.now))
+
+
+@dataclass(slots=True)
+class GetStreamEnd(Query[views.StreamEnd]):
+    run_id: str
+
+    def apply(self, tx: Transaction) -> views.StreamEnd:
+        return views.stream_end(tx.run(self.run_id))
+
+
+@dataclass(slots=True)
+class PeekAtStreamEnd(Query[views.StreamEnd | None]):
+    """For a reader that follows a stream. Returns None unless the run exists and is unfinished."""
+
+    run_id: str
+    proof = Proof.NOTHING
+
+    def apply(self, tx: Transaction) -> views.StreamEnd | None:
+        run = tx.find_run(self.run_id)
+        return None if run is None or run.state.finished else views.stream_end(run)
 
 
 @dataclass(slots=True)
@@ -432,6 +467,15 @@ class Prune(Command[None]):
 
     def apply(self, tx: Transaction) -> None:
         pruning.prune(tx, self.filing, puts=self.puts)
+
+
+@dataclass(slots=True)
+class PruneStream(Command[None]):
+    key: bytes
+    filed: bytes
+
+    def apply(self, tx: Transaction) -> None:
+        pruning.prune_stream(tx, self.key, self.filed)
 
 
 @dataclass(slots=True)

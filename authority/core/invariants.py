@@ -19,6 +19,7 @@ from authority.core.storage.buffer import Buffer
 from authority.core.storage.recovery import PREFIXES, Recovery
 from authority.core.storage.store_invariants import expect_same, require
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import family
 from authority.store.wire import records_pb2 as stored
 
 T = TypeVar("T")
@@ -34,7 +35,9 @@ def check(tx: Transaction, records: Mapping[bytes, bytes]) -> None:
     evicted = store_invariants.check(state, records)
     _check_groups(state)
     _check_holders(state, [run for task in evicted for run in task.runs])
+    _check_families(state, [run for task in evicted for run in task.runs])
     _check_ready_queue(state)
+    _check_tenants(state)
     _check_timers(state)
     _check_leases(state)
     _check_index(state.run_index)
@@ -64,6 +67,7 @@ def _check_memory_matches_store(state: State, records: Mapping[bytes, bytes]) ->
     expect_same("cursors", _by_id(state.cursors, _cursor_facts), _by_id(rebuilt.cursors, _cursor_facts))
     expect_same("claim records", state.claim_records, rebuilt.claim_records)
     expect_same("rate limits", state.starts, rebuilt.starts)
+    expect_same("actions on failure", state.on_failure, rebuilt.on_failure)
     held = {name for name, lease in state.named_leases.items() if lease.holder}
     expect_same("named leases", held, set(rebuilt.named_leases))
 
@@ -131,6 +135,30 @@ def _check_holders(state: State, evicted_runs: list[Run]) -> None:
     )
     for run in state.runs.values():
         require(run.key_held_since is not None or run.state is not RUNNING, f"{run.id} is running without its key")
+
+
+def _check_families(state: State, evicted_runs: list[Run]) -> None:
+    children = {(run.parent.id, run.id) for run in state.runs.values() if run.parent}
+    expect_same("children by parent", _pairs(state.children), children)
+    for run in (*state.runs.values(), *evicted_runs):
+        if run.parent is not None and run.parent.id not in state.ended_parents:
+            require(not family.is_orphan(state, run), f"{run.id} has outlived its parent")
+        if run.awaits_children:
+            awaited = {child.id for child in state.children_of(run)}
+            require(awaited if run.joins is None else run.joins.by_child, f"no child would wake {run.id}")
+            require(run.joins is None or run.joins.by_child.keys() <= awaited, f"{run.id} awaits a child that is over")
+        require(run.lease or not run.stream or not run.stream.open_tries, f"a try of {run.id} outlives its attempt")
+
+
+def _check_tenants(state: State) -> None:
+    for action, tenants in state.ready.tenants.items():
+        running = Counter(tenants.tenant_of(run) for run, _ in state.leases if run.definition.action == action)
+        expect_same(f"the running tenants of {action}", tenants.running, running)
+        lines = {work: tenant for tenant, line in tenants.lines.items() for work in line.entries}
+        expect_same(f"the lines of {action}", lines, {work: tenants.tenant_of(work) for work in tenants.entries})
+        expect_same(f"the turns of {action}", set(tenants.turns.entries), tenants.lines.keys() - tenants.parked.keys())
+        for tenant in tenants.parked:
+            require(tenant in tenants.running or tenant in tenants.openings.entries, f"{tenant!r} is parked for ever")
 
 
 def _check_ready_queue(state: State) -> None:

@@ -16,6 +16,7 @@ from authority.core.model.cursor import Cursor
 from authority.core.model.quota import Quota
 from authority.core.model.run import IN_DOUBT, Run
 from authority.core.model.schedule import Schedule
+from authority.core.model.starts import Starts
 from authority.core.model.worker import NamedLease, Session
 from authority.core.query.indexes import Bucket, Index, Listing, run_terms, schedule_terms
 from authority.core.storage import census
@@ -46,7 +47,8 @@ class State:
         self.cursors: dict[str, Cursor] = {}
         self.runs: dict[str, Run] = {}
         self.named_leases: dict[str, NamedLease] = {}
-        self.starts: dict[str, deque[tuple[Utc, int]]] = {}  # The recent starts of each action with a rate limit.
+        self.starts: dict[str, Starts] = {}
+        self.on_failure: dict[str, str] = {}  # By action: the action to enqueue when one of its runs fails.
         self.set_aside: dict[bytes, str] = {}  # The keys of records that cannot be read, and why.
 
         # Derived from the records whenever one is saved.
@@ -54,6 +56,7 @@ class State:
         self.task_runs: dict[str, dict[Run, None]] = {}  # By task id: the runs whose id is not that task id.
         self.started_runs: dict[str, dict[Run, None]] = {}  # By task id: the recurring runs that hold a fence key.
         self.doubtful: dict[Run, None] = {}
+        self.children: dict[str, dict[Run, None]] = {}  # By their parent's id. Its record may be finished or gone.
         self.run_index = Index(self.runs, _run_listing)
         # Recurring schedules have an index of their own, so that registering one never waits for a large backlog.
         self.recurring_index = Index(self.schedules, lambda schedule: self._schedule_listing(schedule, recurs=True))
@@ -68,6 +71,8 @@ class State:
         self.undated: dict[Run, Mono] = {}  # The runs that need a trusted clock to be dated, and since when.
         self.trusted_since: tuple[Mono, Utc] | None = None  # The one reading that all of those are dated from.
         self.last_date = Utc(0)  # The date that was last given to one of them.
+        self.ended_parents: dict[str, None] = {}  # The ids of runs whose children may have to be cancelled.
+        self.starts_to_forget: PriorityQueue[Utc, str] = PriorityQueue()
         self.rate_opens_at: Utc | None = None
         self.has_more = False  # True if the last batch left work that it could have done.
 
@@ -101,6 +106,16 @@ class State:
         namesake = self.runs.get(task_id)
         others = self.task_runs.get(task_id, ())
         return [namesake, *others] if namesake and namesake.definition.task_id == task_id else list(others)
+
+    def parent_of(self, run: Run) -> Run | None:
+        """None unless the parent is unfinished. It then stays in memory for as long as the child does."""
+        if run.parent is None or (parent := self.runs.get(run.parent.id)) is None:
+            return None
+        return parent if parent.key_salt == run.parent.key_salt else None
+
+    def children_of(self, run: Run) -> list[Run]:
+        """The unfinished ones."""
+        return [child for child in self.children.get(run.id, ()) if self.parent_of(child) is run]
 
     def next_at(self, schedule: Schedule) -> Utc | None:
         if self.schedules.get(schedule.id) is not schedule:
@@ -150,6 +165,8 @@ class State:
             _set_member(self.task_runs, definition.task_id, run, True)
         if definition.recurs:
             _set_member(self.started_runs, definition.task_id, run, run.key_held_since is not None)
+        if run.parent is not None:
+            _set_member(self.children, run.parent.id, run, True)
         if run.state is IN_DOUBT:
             self.doubtful[run] = None
         elif self.doubtful:
@@ -163,6 +180,8 @@ class State:
         if run.id != run.definition.task_id:
             _set_member(self.task_runs, run.definition.task_id, run, False)
             _set_member(self.started_runs, run.definition.task_id, run, False)
+        if run.parent is not None:
+            _set_member(self.children, run.parent.id, run, False)
         if self.doubtful:
             self.doubtful.pop(run, None)
 

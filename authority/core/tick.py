@@ -1,13 +1,15 @@
 """What happens without being asked, after the commands of every batch."""
 
 from authority.clock.gate import Now
-from authority.core.dispatch import named_leases, waking
+from authority.core.dispatch import named_leases, rate_limits, timers, waking
 from authority.core.dispatch.dispatcher import Dispatcher
 from authority.core.runs import attempts
 from authority.core.state import State
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import orphans
 
 _BATCH_SHARE = 0.75  # The rest of a batch is kept for dispatch.
+_HOUSEKEEPING_SHARE = 0.25
 
 
 def tick(tx: Transaction, *, may_lapse: bool, may_read: bool) -> None:
@@ -20,12 +22,19 @@ def tick(tx: Transaction, *, may_lapse: bool, may_read: bool) -> None:
         attempts.end_overdue(tx, _BATCH_SHARE)
         named_leases.end_lapsed(tx, _BATCH_SHARE)
     waking.fire_timers(tx, _BATCH_SHARE, may_read)
+    if state.ended_parents:
+        orphans.cancel(tx, _BATCH_SHARE)
+        timers.arm_changed(tx)
     named_leases.grant_vacant(tx)
+    if state.starts:
+        rate_limits.forget_old_starts(tx, _HOUSEKEEPING_SHARE)
 
-    # If more timers are due than one batch can fire, delay dispatch, so that priority compares them all.
-    # A batch that writes may add to them for ever, so such a batch dispatches at once.
     state.rate_opens_at = None
-    if _are_timers_due(state, tx.now) and not tx.buffer.write_count:
+    if state.ended_parents:
+        state.has_more = True  # A child that is about to be cancelled must not start.
+    elif _are_timers_due(state, tx.now) and not tx.buffer.write_count:
+        # If more timers are due than one batch can fire, delay dispatch, so that priority compares them all.
+        # A batch that writes may add to them for ever, so such a batch dispatches at once.
         state.has_more = True
     elif tx.now.trusted is not None and not tx.dispatch_held and state.ready.backlog:
         state.has_more = Dispatcher(tx).dispatch() or tx.is_full(_BATCH_SHARE)
@@ -49,7 +58,7 @@ def _tell_clock_state(tx: Transaction) -> None:
 
 def waits_us(state: State, now: Now) -> list[int]:
     """How long it is until each next thing that a batch would do, if nothing is asked meanwhile."""
-    waits = [0] if state.to_evict or (state.vacant and not state.head.held) else []
+    waits = [0] if state.to_evict or state.ended_parents or (state.vacant and not state.head.held) else []
     for checks in (state.leases.checks, state.leases.timeouts, state.named_lease_checks):
         if (mono := checks.first_key()) is not None:
             waits.append(mono - now.mono)

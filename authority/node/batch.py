@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 
 from authority.core.commands import Proof
+from authority.core.storage import keys
 from authority.core.storage.buffer import BatchFull, NotRead
 from authority.core.storage.transaction import Transaction
 from authority.core.tick import tick
+from authority.core.workflows import failures
 from authority.log import log
 from authority.node.clock import Clock
 from authority.node.inbox import Inbox, Job
-from authority.store.contract import Store
+from authority.store.contract import Store, pages
 from worker_sdk.errors import ClockfenceError
 
 _COMMAND_SHARE = 0.6  # The rest of a batch is kept for timers and dispatch.
 _LONG_SHARE = 0.3
+_STEPS_PER_PAGE = 256
 
 
 class Batch:
@@ -60,10 +63,26 @@ class Batch:
         except NotRead as miss:
             await self._fetch(miss.keys)
             tick(self.tx, may_lapse=False, may_read=False)
+        if self.tx.failures:
+            await self._enqueue_failure_runs()
 
-    async def _fetch(self, keys: list[bytes]) -> None:
-        found = await self._store.get(self.tx.state.namespace, keys)
-        self.tx.buffer.fetched.update(zip(keys, found, strict=True))
+    async def _enqueue_failure_runs(self) -> None:
+        """A run can fail where nothing can be read, so the effects that it performed are fetched only now."""
+        await asyncio.gather(*(self._fetch_effects(one.run.id) for one in self.tx.failures if one.run.step_count))
+        try:
+            failures.enqueue_all(self.tx)
+        except NotRead as miss:
+            await self._fetch(miss.keys)
+            failures.enqueue_all(self.tx)
+
+    async def _fetch_effects(self, run_id: str) -> None:
+        prefix = keys.effects_of(run_id)
+        async for page in pages(self._store, self.tx.state.namespace, prefix, keys.end_of(prefix), _STEPS_PER_PAGE):
+            self.tx.buffer.fetched.update(page)
+
+    async def _fetch(self, wanted: list[bytes]) -> None:
+        found = await self._store.get(self.tx.state.namespace, wanted)
+        self.tx.buffer.fetched.update(zip(wanted, found, strict=True))
         self.tx.now = self._clock.now()
 
     def _apply(self, jobs: list[Job], must_fit: int) -> tuple[list[Job], list[bytes]]:

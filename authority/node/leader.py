@@ -7,7 +7,7 @@ so at the start of each batch memory and store agree.
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Hashable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from authority.clock.bound import drift_us
 from authority.clock.units import MILLISECOND_US, SECOND_US, Mono
@@ -41,7 +41,21 @@ _LARGE_FLEET = 100
 _GATHER_HEARTBEATS_US = SECOND_US // 10
 _LOAD_PAGE = 1000
 _STALL_US = 300 * MILLISECOND_US
-_ROUTINE = ("worker_", "effect_performed", "effect_not_", "effect_resolved", "run_skipped", "run_cancelled")
+_ROUTINE = (
+    "worker_",
+    "effect_performed",
+    "effect_not_",
+    "effect_resolved",
+    "run_skipped",
+    "run_cancelled",
+    "failure_run",
+)
+
+
+class Following(NamedTuple):
+    """What a stream's reader listens for: more items, or the run's end."""
+
+    run_id: str
 
 
 class Outlet(Protocol):
@@ -133,10 +147,11 @@ class Leader:
         self.outlets[session] = outlet
 
     @contextlib.contextmanager
-    def listening(self, subject: str | tuple[str, bytes]) -> Iterator[asyncio.Event]:
+    def listening(self, subject: str | tuple[str, bytes] | Following) -> Iterator[asyncio.Event]:
         """An event that is set when the term ends, or when a committed batch has news of the subject.
 
-        That is a run's id, for when it comes to rest; or a lease's name and a holder's digest, for when it is granted.
+        That is a run's id, for when it comes to rest; a lease's name and a holder's digest, for when it is granted;
+        or a `Following`.
         """
         event = asyncio.Event()
         self._listeners.setdefault(subject, set()).add(event)
@@ -249,7 +264,8 @@ class Leader:
             if outlet := self.outlets.get(session):
                 outlet.send(frame)
         if self._listeners:
-            for subject in (*tx.runs_at_rest, *tx.leases_granted):
+            followed = map(Following, (*tx.runs_at_rest, *tx.streams_grown))
+            for subject in (*tx.runs_at_rest, *tx.leases_granted, *followed):
                 for event in self._listeners.get(subject, ()):
                     event.set()
 

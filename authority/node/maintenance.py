@@ -115,7 +115,13 @@ class Maintenance:
             async for page in self._pages(keys.TOMBSTONES, keys.tombstones(now.earliest)):
                 groups = _filings(page)
                 await self._in_parts([(commands.RemoveTombstones(key, one, self._puts), one) for key, one in groups])
+            await self._prune_streams(now.earliest)
         await self._prune_history()
+
+    async def _prune_streams(self, now: Utc) -> None:
+        stop = keys.finished_stream(int(now) - self._state.quota.stream_retention_us)
+        async for page in self._pages(keys.STREAMS, stop):
+            await self._perform([commands.PruneStream(key, filed) for key, filed in page])
 
     async def _date_filings(self) -> None:
         since = self._state.head.undated_from
@@ -236,7 +242,7 @@ def _unless_idle(leader: Leader, work: Callable[[], Awaitable[None]]) -> Callabl
     async def work_if_needed() -> None:
         nonlocal done_after, done_at
         state = leader.state
-        idle_us = min(_IDLE_US, state.quota.retention_us, state.quota.dedupe_us)
+        idle_us = min(_IDLE_US, state.quota.retention_us, state.quota.dedupe_us, state.quota.stream_retention_us)
         is_pressing = state.values_used_at or state.head.history_bytes > state.quota.history_limit_bytes
         if leader.batches_written != done_after or is_pressing or leader.clock.mono() - done_at >= idle_us:
             began = (leader.batches_written, leader.clock.mono())

@@ -40,7 +40,7 @@ class Kit:
         self._do(self.world.start_authority())
         connection = LocalConnection(self.world.time, self._answer, pass_time=self._pass_time)
         self.client = SyncClient.around(Client(connection), self._loop)
-        """Its `wait` runs what is due, and raises if the run would need time to pass."""
+        """Its `wait` and `stream` run what is due, and raise if the run would need time to pass."""
         self.async_client = Client(
             LocalConnection(
                 self.world.time, self._from_any_loop(self._answer), None, self._from_any_loop(self._pass_time)
@@ -116,16 +116,16 @@ class Kit:
         self._do(self.world.start_authority())
 
     async def _answer(self, method: str, request: Message) -> Message:
-        if not isinstance(request, api.WaitRunRequest):
+        if not isinstance(request, api.WaitRunRequest | api.ReadStreamRequest):
             return await self.world.answer(method, request)
         await self.world.work(self.world.time.true)
         request.hold_us = 0
         answer = await self.world.answer(method, request)
-        assert isinstance(answer, api.RunResult)
-        if not RUN_STATES.member(answer.run.state).at_rest:
-            story = await self.world.answer("Explain", api.ExplainRequest(id=request.id))
+        if not _has_news(answer):
+            id = request.id if isinstance(request, api.WaitRunRequest) else request.run_id
+            story = await self.world.answer("Explain", api.ExplainRequest(id=id))
             assert isinstance(story, api.ExplainResponse)
-            raise InvalidRequest(f"the wait for {request.id!r} would never end, as time stands still. {story.why}")
+            raise InvalidRequest(f"the wait for {id!r} would never end, as time stands still. {story.why}")
         return answer
 
     async def _pass_time(self, seconds: float) -> bool:
@@ -148,6 +148,13 @@ class Kit:
             fn()
 
         self._do(call())
+
+
+def _has_news(answer: Message) -> bool:
+    if isinstance(answer, api.StreamPage):
+        return bool(answer.items) or answer.is_last
+    assert isinstance(answer, api.RunResult)
+    return RUN_STATES.member(answer.run.state).at_rest
 
 
 def _log_through_logging() -> None:

@@ -85,7 +85,7 @@ class WorkerProcess:
         return self._held_calls > 0
 
     async def _call(self, method: str, request: Message) -> Message:
-        holds = method in ("WaitRun", "AcquireLease")
+        holds = method in ("WaitRun", "ReadStream", "AcquireLease")
         self._held_calls += holds
         try:
             return await self._answer(method, request)

@@ -10,6 +10,7 @@ from worker_sdk._exits import Contained
 from worker_sdk._replay import frames
 from worker_sdk._replay.frames import Activity, Task, Timer
 from worker_sdk._replay.threads import Threads
+from worker_sdk._replay.turns import Call
 from worker_sdk.context import current_run, scope
 
 if TYPE_CHECKING:
@@ -42,7 +43,8 @@ class Branches:
         self.on_change: Callable[[], None] | None = None
         self.outer_timeouts: list[object] = []  # Those around a guard. They are its caller's, and not replayed.
         self.began_at = root.get_loop().time()
-        self._live: dict[Task, None] = {root: None}
+        # Each task has the latest call that it, or a task below it, was told of. A new task starts with its parent's.
+        self._live: dict[Task, Call | None] = {root: None}
         self._parents: MutableMapping[Task, Task] = {}
         self._restless: tuple[Task, ...] = ()
         _watch_task_creation(root.get_loop())
@@ -50,7 +52,7 @@ class Branches:
     def add(self, task: Task, parent: Task | None) -> None:
         if task in self._live or self.run is None:
             return
-        self._live[task] = None
+        self._live[task] = None if parent is None else self._live.get(parent)
         if parent in self._live:
             self._parents = self._parents or weakref.WeakKeyDictionary()
             self._parents[task] = parent
@@ -66,6 +68,15 @@ class Branches:
     def close(self) -> None:
         """The handler has ended. A task that outlives it may go on making others for ever."""
         self.run = self.on_change = None
+
+    def note_told(self, task: Task, call: Call) -> None:
+        """A plain handler makes each call in a task of its own, so its root task stands for all of its threads."""
+        for one in self.lineage(task) if self.threads is None else (self.root,):
+            if one in self._live:
+                self._live[one] = call
+
+    def last_told(self, task: Task | None) -> Call | None:
+        return self._live.get(task if self.threads is None and task in self._live else self.root)
 
     def is_alone(self, task: Task) -> bool:
         """Is this the handler's one line of control?"""

@@ -243,6 +243,8 @@ class Conductor:
         self._told_task = caller.task
         if (threads := self._branches.threads) is not None:
             self._told_thread = threads.thread_of(caller.task)
+        if not call.is_patch:
+            self._branches.note_told(caller.task, call)
         if caller.error is not None and not call.is_patch:
             self.reacting_to = self.fail(call, caller.error)
         else:

@@ -108,6 +108,15 @@ def count_watchers(task: Task) -> int:
     return sum(not _only_keeps_count(callback) for callback, _ in task._callbacks or ())
 
 
+def gathering(task: Task) -> object:
+    """What stands for the `asyncio.gather` that made this task, if that alone will hear of its end."""
+    if task._log_destroy_pending:  # type: ignore[attr-defined]
+        return None  # `gather` clears this flag on the tasks that it makes, which no other code has.
+    callbacks = [callback for callback, _ in task._callbacks or () if not _only_keeps_count(callback)]
+    is_gather = len(callbacks) == 1 and getattr(callbacks[0], "__qualname__", "") == "gather.<locals>._done_callback"
+    return callbacks[0] if is_gather else None
+
+
 def _only_keeps_count(callback: object) -> bool:
     """Such as the SDK's own, or the usual `background_tasks.discard`."""
     is_own = (getattr(callback, "__module__", None) or "").startswith("worker_sdk.")

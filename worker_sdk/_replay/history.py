@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from worker_sdk._replay import failures
+from worker_sdk.codes import NAME_SPACES, SHARED_NAME_SPACE
 from worker_sdk.wire import types_pb2 as types
 
 PATCH_PREFIX = "patched:"
@@ -13,14 +14,14 @@ _FINISHED = (types.STEP_STATE_DONE, types.STEP_STATE_TIMED_OUT)
 
 
 class Slot(NamedTuple):
-    """Events have names of their own, and the other kinds of call share theirs."""
+    """A call's name, among the kinds of call that share their names."""
 
-    is_event: bool
+    space: str
     name: str
 
     @classmethod
     def of(cls, kind: int, name: str) -> "Slot":
-        return cls(kind == types.STEP_KIND_EVENT, name)
+        return cls(NAME_SPACES.get(kind, SHARED_NAME_SPACE), name)
 
 
 class Moment(NamedTuple):
@@ -92,6 +93,8 @@ def is_in_doubt(step: types.Step) -> bool:
 
 
 def _must_be_replayed(step: types.Step) -> bool:
+    if step.kind == types.STEP_KIND_EMITTED:
+        return False
     if step.kind == types.STEP_KIND_STEP and step.name.startswith(PATCH_PREFIX):
         return False
     if step.kind == types.STEP_KIND_EVENT and step.state == types.STEP_STATE_DONE and not step.position:

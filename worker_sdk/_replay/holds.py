@@ -30,6 +30,13 @@ def _cause(suspects: list[types.Step], handler: Code) -> str:
     return "has a branch that is taking too long to replay"
 
 
+def for_skipped_messages(name: str, skipped: list[str], handler: Code) -> types.Hold:
+    """Continuing as new would forget the messages. Delivering them again could repeat what they led to."""
+    detail = f"the handler continues as new without having replayed the message {skipped[0]!r}, which it had received"
+    cause = types.Hold.CAUSE_EFFECTS_SKIPPED
+    return types.Hold(cause=cause, name=name, skipped=skipped[:NAMES_SHOWN], version=handler.version, detail=detail)
+
+
 def for_misfit(name: str, why: str) -> types.Hold:
     return types.Hold(cause=types.Hold.CAUSE_VALUE_MISFIT, name=name, detail=why)
 

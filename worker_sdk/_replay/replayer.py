@@ -18,7 +18,7 @@ from worker_sdk._replay.frames import Task
 from worker_sdk._replay.history import History, Slot
 from worker_sdk._replay.lost import Lost
 from worker_sdk._replay.turns import Call, Stage
-from worker_sdk.errors import ClockfenceError, InDoubt, InvalidRequest
+from worker_sdk.errors import ChildFailed, ClockfenceError, InDoubt, InvalidRequest
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
@@ -107,7 +107,7 @@ class Replayer:
             if self.attempt.halted is not None and isinstance(error, ClockfenceError):
                 raise
             self.conductor.callers[call].error = error
-            self._turns.answer(call, _JUST_NOW_US)
+            self._turns.answer(call, _ended_at_us(call) if isinstance(error, ChildFailed) else _JUST_NOW_US)
             await self._turn(call)
             self._pinned_errors.append((call.name, error))
             raise
@@ -115,7 +115,7 @@ class Replayer:
         if call.is_wait and record is not None and record.pinned.cancelled:
             self._turns.move(call, Stage.CLOSED)
         else:
-            self._turns.answer(call, record.ended_at_us if call.is_wait and record is not None else _JUST_NOW_US)
+            self._turns.answer(call, _ended_at_us(call))
         await self._turn(call)
         return value
 
@@ -241,3 +241,8 @@ class Replayer:
         raised = set() if error is None else set(map(id, failures.leaves(error))) - set(map(id, unpinned))
         for name in [name for name, told in self._pinned_errors if id(told) in raised][:1]:
             finish.error += f". The failure of {name!r} is pinned: to try that again, retry from that step"
+
+
+def _ended_at_us(call: Call) -> int:
+    """Waits complete in the order in which they ended at the authority."""
+    return call.record.ended_at_us if call.is_wait and call.record is not None else _JUST_NOW_US

@@ -45,10 +45,11 @@ class Call:
     completed_at: int = 0
     is_recorded_as_completed: bool = False
     may_have_acted: bool = False
+    has_failed: bool = False
 
     @property
     def is_wait(self) -> bool:
-        return self.kind in (types.STEP_KIND_SLEEP, types.STEP_KIND_EVENT)
+        return self.kind not in (types.STEP_KIND_EFFECT, types.STEP_KIND_STEP)
 
     @property
     def is_patch(self) -> bool:
@@ -133,6 +134,7 @@ class Turns:
 
     def complete(self, call: Call, has_failed: bool) -> None:
         """The handler is told the call's answer, or has cancelled it. A failure needs a position for its pin."""
+        call.has_failed = has_failed
         if has_failed and not call.position:
             call.position = self._next_position()
         if call.position and not call.completed_at:

@@ -94,7 +94,10 @@ class Unpinned:
         return False
 
     def _received(self) -> dict[Failure, Task]:
-        """A final refusal counts even if nobody has looked at it, since it must never be tried again."""
+        """A final refusal counts even if nobody has looked at it, since it must never be tried again.
+
+        So does a cancelled wait for a message, since only its pin frees a message that it has taken.
+        """
         received: dict[Failure, Task] = {}
         for failure in self.failures:
             cause = failure.cause
@@ -102,6 +105,8 @@ class Unpinned:
                 continue
             if task := failure.trail.receiver():
                 received[failure] = task
-            elif failure.error is not None and is_final(failure.error):
+            elif failure.call.kind == types.STEP_KIND_MESSAGE or (
+                failure.error is not None and is_final(failure.error)
+            ):
                 received[failure] = failure.trail.task
         return received

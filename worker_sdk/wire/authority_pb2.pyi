@@ -15,20 +15,28 @@ class GetRequest(_message.Message):
     def __init__(self, ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CreateSchedule(_message.Message):
-    __slots__ = ("call_id", "id", "definition", "idempotent", "replace", "dry_run")
+    __slots__ = ("call_id", "id", "definition", "idempotent", "replace", "dry_run", "debounce")
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     DEFINITION_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENT_FIELD_NUMBER: _ClassVar[int]
     REPLACE_FIELD_NUMBER: _ClassVar[int]
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    DEBOUNCE_FIELD_NUMBER: _ClassVar[int]
     call_id: str
     id: str
     definition: _types_pb2.Definition
     idempotent: bool
     replace: bool
     dry_run: bool
-    def __init__(self, call_id: _Optional[str] = ..., id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., idempotent: bool = ..., replace: bool = ..., dry_run: bool = ...) -> None: ...
+    debounce: Debounce
+    def __init__(self, call_id: _Optional[str] = ..., id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., idempotent: bool = ..., replace: bool = ..., dry_run: bool = ..., debounce: _Optional[_Union[Debounce, _Mapping]] = ...) -> None: ...
+
+class Debounce(_message.Message):
+    __slots__ = ("max_wait_us",)
+    MAX_WAIT_US_FIELD_NUMBER: _ClassVar[int]
+    max_wait_us: int
+    def __init__(self, max_wait_us: _Optional[int] = ...) -> None: ...
 
 class CreateSchedulesRequest(_message.Message):
     __slots__ = ("items",)
@@ -291,6 +299,68 @@ class SendEventResponse(_message.Message):
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     accepted: bool
     def __init__(self, accepted: bool = ...) -> None: ...
+
+class SendMessage(_message.Message):
+    __slots__ = ("run_id", "topic", "value_json", "id")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    topic: str
+    value_json: str
+    id: str
+    def __init__(self, run_id: _Optional[str] = ..., topic: _Optional[str] = ..., value_json: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+
+class SendMessagesRequest(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[SendMessage]
+    def __init__(self, items: _Optional[_Iterable[_Union[SendMessage, _Mapping]]] = ...) -> None: ...
+
+class MessageResult(_message.Message):
+    __slots__ = ("error",)
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    error: _types_pb2.Error
+    def __init__(self, error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ...) -> None: ...
+
+class MessageResults(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[MessageResult]
+    def __init__(self, items: _Optional[_Iterable[_Union[MessageResult, _Mapping]]] = ...) -> None: ...
+
+class ReadStreamRequest(_message.Message):
+    __slots__ = ("run_id", "after", "hold_us")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    HOLD_US_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    after: int
+    hold_us: int
+    def __init__(self, run_id: _Optional[str] = ..., after: _Optional[int] = ..., hold_us: _Optional[int] = ...) -> None: ...
+
+class StreamItem(_message.Message):
+    __slots__ = ("offset", "value_json", "call", "is_first", "superseded")
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    IS_FIRST_FIELD_NUMBER: _ClassVar[int]
+    SUPERSEDED_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    value_json: str
+    call: str
+    is_first: bool
+    superseded: bool
+    def __init__(self, offset: _Optional[int] = ..., value_json: _Optional[str] = ..., call: _Optional[str] = ..., is_first: bool = ..., superseded: bool = ...) -> None: ...
+
+class StreamPage(_message.Message):
+    __slots__ = ("items", "is_last")
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    IS_LAST_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[StreamItem]
+    is_last: bool
+    def __init__(self, items: _Optional[_Iterable[_Union[StreamItem, _Mapping]]] = ..., is_last: bool = ...) -> None: ...
 
 class ExplainRequest(_message.Message):
     __slots__ = ("id",)

@@ -86,6 +86,10 @@ class StepKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STEP_KIND_STEP: _ClassVar[StepKind]
     STEP_KIND_SLEEP: _ClassVar[StepKind]
     STEP_KIND_EVENT: _ClassVar[StepKind]
+    STEP_KIND_CHILD: _ClassVar[StepKind]
+    STEP_KIND_MESSAGE: _ClassVar[StepKind]
+    STEP_KIND_THROTTLE: _ClassVar[StepKind]
+    STEP_KIND_EMITTED: _ClassVar[StepKind]
 
 class StepState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -155,6 +159,10 @@ STEP_KIND_EFFECT: StepKind
 STEP_KIND_STEP: StepKind
 STEP_KIND_SLEEP: StepKind
 STEP_KIND_EVENT: StepKind
+STEP_KIND_CHILD: StepKind
+STEP_KIND_MESSAGE: StepKind
+STEP_KIND_THROTTLE: StepKind
+STEP_KIND_EMITTED: StepKind
 STEP_STATE_UNSPECIFIED: StepState
 STEP_STATE_OPEN: StepState
 STEP_STATE_DONE: StepState
@@ -309,7 +317,7 @@ class Claim(_message.Message):
     def __init__(self, attempt: _Optional[int] = ..., worker: _Optional[str] = ..., token: _Optional[int] = ..., authority_version: _Optional[int] = ..., clock: _Optional[_Union[ClockEvidence, _Mapping]] = ..., lease_ttl_us: _Optional[int] = ..., ending: _Optional[str] = ..., declined: bool = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("id", "schedule_id", "schedule_version", "definition", "scheduled_at_us", "not_before_us", "expires_at_us", "start_by_us", "span", "tz_version", "state", "verdict", "attempt", "claims", "fence_key", "result_json", "error", "finished_at_us", "wake_at_us", "traceback", "hold")
+    __slots__ = ("id", "schedule_id", "schedule_version", "definition", "scheduled_at_us", "not_before_us", "expires_at_us", "start_by_us", "span", "tz_version", "state", "verdict", "attempt", "claims", "fence_key", "result_json", "error", "finished_at_us", "wake_at_us", "traceback", "hold", "parent_id", "failure_run_id", "continuations")
     ID_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_ID_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -331,6 +339,9 @@ class Run(_message.Message):
     WAKE_AT_US_FIELD_NUMBER: _ClassVar[int]
     TRACEBACK_FIELD_NUMBER: _ClassVar[int]
     HOLD_FIELD_NUMBER: _ClassVar[int]
+    PARENT_ID_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    CONTINUATIONS_FIELD_NUMBER: _ClassVar[int]
     id: str
     schedule_id: str
     schedule_version: int
@@ -352,7 +363,10 @@ class Run(_message.Message):
     wake_at_us: int
     traceback: str
     hold: Hold
-    def __init__(self, id: _Optional[str] = ..., schedule_id: _Optional[str] = ..., schedule_version: _Optional[int] = ..., definition: _Optional[_Union[Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., not_before_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., start_by_us: _Optional[int] = ..., span: _Optional[_Union[Span, _Mapping]] = ..., tz_version: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., attempt: _Optional[int] = ..., claims: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., fence_key: _Optional[str] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., finished_at_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., traceback: _Optional[str] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ...) -> None: ...
+    parent_id: str
+    failure_run_id: str
+    continuations: int
+    def __init__(self, id: _Optional[str] = ..., schedule_id: _Optional[str] = ..., schedule_version: _Optional[int] = ..., definition: _Optional[_Union[Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., not_before_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., start_by_us: _Optional[int] = ..., span: _Optional[_Union[Span, _Mapping]] = ..., tz_version: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., attempt: _Optional[int] = ..., claims: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., fence_key: _Optional[str] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., finished_at_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., traceback: _Optional[str] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., parent_id: _Optional[str] = ..., failure_run_id: _Optional[str] = ..., continuations: _Optional[int] = ...) -> None: ...
 
 class Hold(_message.Message):
     __slots__ = ("cause", "name", "skipped", "version", "detail")
@@ -410,8 +424,18 @@ class Completion(_message.Message):
     position: int
     def __init__(self, call: _Optional[int] = ..., position: _Optional[int] = ...) -> None: ...
 
+class Throttle(_message.Message):
+    __slots__ = ("key", "rate", "period_us")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    RATE_FIELD_NUMBER: _ClassVar[int]
+    PERIOD_US_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    rate: int
+    period_us: int
+    def __init__(self, key: _Optional[str] = ..., rate: _Optional[int] = ..., period_us: _Optional[int] = ...) -> None: ...
+
 class Step(_message.Message):
-    __slots__ = ("name", "kind", "state", "sequence", "result_json", "error", "traceback", "untyped", "started_at_us", "ended_at_us", "duration_us", "position", "completions", "elapsed_us", "pinned", "idempotency_key", "input_json", "input_digest", "intents", "repeat_until_us", "reconcile", "assume_done", "settled_by", "note", "contradicted", "refused_at", "final", "version", "lost", "follows_timeout", "is_whole_run", "excuses_skips", "wait_us", "wake_at_us", "select")
+    __slots__ = ("name", "kind", "state", "sequence", "result_json", "error", "traceback", "untyped", "started_at_us", "ended_at_us", "duration_us", "position", "completions", "elapsed_us", "pinned", "idempotency_key", "input_json", "input_digest", "intents", "repeat_until_us", "reconcile", "assume_done", "settled_by", "note", "contradicted", "refused_at", "final", "version", "lost", "follows_timeout", "is_whole_run", "excuses_skips", "wait_us", "wake_at_us", "select", "throttle", "topic", "message_number", "child_id", "child_state", "emitted")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -447,6 +471,12 @@ class Step(_message.Message):
     WAIT_US_FIELD_NUMBER: _ClassVar[int]
     WAKE_AT_US_FIELD_NUMBER: _ClassVar[int]
     SELECT_FIELD_NUMBER: _ClassVar[int]
+    THROTTLE_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    CHILD_ID_FIELD_NUMBER: _ClassVar[int]
+    CHILD_STATE_FIELD_NUMBER: _ClassVar[int]
+    EMITTED_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: StepKind
     state: StepState
@@ -482,4 +512,10 @@ class Step(_message.Message):
     wait_us: int
     wake_at_us: int
     select: str
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., untyped: bool = ..., started_at_us: _Optional[int] = ..., ended_at_us: _Optional[int] = ..., duration_us: _Optional[int] = ..., position: _Optional[int] = ..., completions: _Optional[_Iterable[_Union[Completion, _Mapping]]] = ..., elapsed_us: _Optional[int] = ..., pinned: _Optional[_Union[Failure, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., refused_at: _Optional[int] = ..., final: bool = ..., version: _Optional[str] = ..., lost: bool = ..., follows_timeout: bool = ..., is_whole_run: bool = ..., excuses_skips: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., select: _Optional[str] = ...) -> None: ...
+    throttle: Throttle
+    topic: str
+    message_number: int
+    child_id: str
+    child_state: RunState
+    emitted: int
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., untyped: bool = ..., started_at_us: _Optional[int] = ..., ended_at_us: _Optional[int] = ..., duration_us: _Optional[int] = ..., position: _Optional[int] = ..., completions: _Optional[_Iterable[_Union[Completion, _Mapping]]] = ..., elapsed_us: _Optional[int] = ..., pinned: _Optional[_Union[Failure, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., refused_at: _Optional[int] = ..., final: bool = ..., version: _Optional[str] = ..., lost: bool = ..., follows_timeout: bool = ..., is_whole_run: bool = ..., excuses_skips: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., select: _Optional[str] = ..., throttle: _Optional[_Union[Throttle, _Mapping]] = ..., topic: _Optional[str] = ..., message_number: _Optional[int] = ..., child_id: _Optional[str] = ..., child_state: _Optional[_Union[RunState, str]] = ..., emitted: _Optional[int] = ...) -> None: ...

@@ -32,18 +32,34 @@ class Hello(_message.Message):
     def __init__(self, name: _Optional[str] = ..., secret: _Optional[str] = ..., lease_ttl_us: _Optional[int] = ..., handlers: _Optional[_Iterable[_Union[Handler, _Mapping]]] = ..., highest_token: _Optional[int] = ...) -> None: ...
 
 class Handler(_message.Message):
-    __slots__ = ("action", "retry", "concurrency", "rate", "rate_period_us")
+    __slots__ = ("action", "retry", "concurrency", "rate", "rate_period_us", "per_tenant", "on_failure")
     ACTION_FIELD_NUMBER: _ClassVar[int]
     RETRY_FIELD_NUMBER: _ClassVar[int]
     CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
     RATE_FIELD_NUMBER: _ClassVar[int]
     RATE_PERIOD_US_FIELD_NUMBER: _ClassVar[int]
+    PER_TENANT_FIELD_NUMBER: _ClassVar[int]
+    ON_FAILURE_FIELD_NUMBER: _ClassVar[int]
     action: str
     retry: _types_pb2.Retry
     concurrency: int
     rate: int
     rate_period_us: int
-    def __init__(self, action: _Optional[str] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., concurrency: _Optional[int] = ..., rate: _Optional[int] = ..., rate_period_us: _Optional[int] = ...) -> None: ...
+    per_tenant: TenantLimits
+    on_failure: str
+    def __init__(self, action: _Optional[str] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., concurrency: _Optional[int] = ..., rate: _Optional[int] = ..., rate_period_us: _Optional[int] = ..., per_tenant: _Optional[_Union[TenantLimits, _Mapping]] = ..., on_failure: _Optional[str] = ...) -> None: ...
+
+class TenantLimits(_message.Message):
+    __slots__ = ("label", "concurrency", "rate", "rate_period_us")
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
+    RATE_FIELD_NUMBER: _ClassVar[int]
+    RATE_PERIOD_US_FIELD_NUMBER: _ClassVar[int]
+    label: str
+    concurrency: int
+    rate: int
+    rate_period_us: int
+    def __init__(self, label: _Optional[str] = ..., concurrency: _Optional[int] = ..., rate: _Optional[int] = ..., rate_period_us: _Optional[int] = ...) -> None: ...
 
 class Lease(_message.Message):
     __slots__ = ("run_id", "token")
@@ -102,7 +118,7 @@ class Revocation(_message.Message):
     def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., why: _Optional[str] = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("lease", "heartbeat", "start_for_us", "fresh_for_us", "schedule_id", "definition", "scheduled_at_us", "expires_at_us", "span", "attempt", "fence_key", "authority_version", "has_steps", "prefetched", "lease_ttl_us")
+    __slots__ = ("lease", "heartbeat", "start_for_us", "fresh_for_us", "schedule_id", "definition", "scheduled_at_us", "expires_at_us", "span", "attempt", "fence_key", "authority_version", "has_steps", "prefetched", "lease_ttl_us", "parent_id", "stream_bytes")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     START_FOR_US_FIELD_NUMBER: _ClassVar[int]
@@ -118,6 +134,8 @@ class Delivery(_message.Message):
     HAS_STEPS_FIELD_NUMBER: _ClassVar[int]
     PREFETCHED_FIELD_NUMBER: _ClassVar[int]
     LEASE_TTL_US_FIELD_NUMBER: _ClassVar[int]
+    PARENT_ID_FIELD_NUMBER: _ClassVar[int]
+    STREAM_BYTES_FIELD_NUMBER: _ClassVar[int]
     lease: Lease
     heartbeat: int
     start_for_us: int
@@ -133,10 +151,12 @@ class Delivery(_message.Message):
     has_steps: bool
     prefetched: bool
     lease_ttl_us: int
-    def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., heartbeat: _Optional[int] = ..., start_for_us: _Optional[int] = ..., fresh_for_us: _Optional[int] = ..., schedule_id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., span: _Optional[_Union[_types_pb2.Span, _Mapping]] = ..., attempt: _Optional[int] = ..., fence_key: _Optional[str] = ..., authority_version: _Optional[int] = ..., has_steps: bool = ..., prefetched: bool = ..., lease_ttl_us: _Optional[int] = ...) -> None: ...
+    parent_id: str
+    stream_bytes: int
+    def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., heartbeat: _Optional[int] = ..., start_for_us: _Optional[int] = ..., fresh_for_us: _Optional[int] = ..., schedule_id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., span: _Optional[_Union[_types_pb2.Span, _Mapping]] = ..., attempt: _Optional[int] = ..., fence_key: _Optional[str] = ..., authority_version: _Optional[int] = ..., has_steps: bool = ..., prefetched: bool = ..., lease_ttl_us: _Optional[int] = ..., parent_id: _Optional[str] = ..., stream_bytes: _Optional[int] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "lease", "begin_effect", "report_effect", "record_step", "begin_wait", "finish", "pin_failure", "order", "is_progress")
+    __slots__ = ("id", "lease", "begin_effect", "report_effect", "record_step", "begin_wait", "finish", "pin_failure", "emit", "order", "is_progress")
     ID_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     BEGIN_EFFECT_FIELD_NUMBER: _ClassVar[int]
@@ -145,6 +165,7 @@ class Request(_message.Message):
     BEGIN_WAIT_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
     PIN_FAILURE_FIELD_NUMBER: _ClassVar[int]
+    EMIT_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     IS_PROGRESS_FIELD_NUMBER: _ClassVar[int]
     id: int
@@ -155,9 +176,10 @@ class Request(_message.Message):
     begin_wait: BeginWait
     finish: Finish
     pin_failure: PinFailure
+    emit: Emit
     order: Order
     is_progress: bool
-    def __init__(self, id: _Optional[int] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., begin_effect: _Optional[_Union[BeginEffect, _Mapping]] = ..., report_effect: _Optional[_Union[ReportEffect, _Mapping]] = ..., record_step: _Optional[_Union[RecordStep, _Mapping]] = ..., begin_wait: _Optional[_Union[BeginWait, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., pin_failure: _Optional[_Union[PinFailure, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., is_progress: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., begin_effect: _Optional[_Union[BeginEffect, _Mapping]] = ..., report_effect: _Optional[_Union[ReportEffect, _Mapping]] = ..., record_step: _Optional[_Union[RecordStep, _Mapping]] = ..., begin_wait: _Optional[_Union[BeginWait, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., pin_failure: _Optional[_Union[PinFailure, _Mapping]] = ..., emit: _Optional[_Union[Emit, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., is_progress: bool = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("position", "completions", "elapsed_us")
@@ -182,7 +204,7 @@ class Reply(_message.Message):
     def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., permit: _Optional[_Union[Permit, _Mapping]] = ..., step: _Optional[_Union[_types_pb2.Step, _Mapping]] = ...) -> None: ...
 
 class BeginEffect(_message.Message):
-    __slots__ = ("name", "input_json", "idempotent_for_us", "reconcile", "assume_done", "version", "follows_timeout", "is_whole_run")
+    __slots__ = ("name", "input_json", "idempotent_for_us", "reconcile", "assume_done", "version", "follows_timeout", "is_whole_run", "child")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INPUT_JSON_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENT_FOR_US_FIELD_NUMBER: _ClassVar[int]
@@ -191,6 +213,7 @@ class BeginEffect(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     FOLLOWS_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     IS_WHOLE_RUN_FIELD_NUMBER: _ClassVar[int]
+    CHILD_FIELD_NUMBER: _ClassVar[int]
     name: str
     input_json: str
     idempotent_for_us: int
@@ -199,7 +222,18 @@ class BeginEffect(_message.Message):
     version: str
     follows_timeout: bool
     is_whole_run: bool
-    def __init__(self, name: _Optional[str] = ..., input_json: _Optional[str] = ..., idempotent_for_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., version: _Optional[str] = ..., follows_timeout: bool = ..., is_whole_run: bool = ...) -> None: ...
+    child: Child
+    def __init__(self, name: _Optional[str] = ..., input_json: _Optional[str] = ..., idempotent_for_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., version: _Optional[str] = ..., follows_timeout: bool = ..., is_whole_run: bool = ..., child: _Optional[_Union[Child, _Mapping]] = ...) -> None: ...
+
+class Child(_message.Message):
+    __slots__ = ("id", "definition", "detached")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    DETACHED_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    definition: _types_pb2.Definition
+    detached: bool
+    def __init__(self, id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., detached: bool = ...) -> None: ...
 
 class Permit(_message.Message):
     __slots__ = ("idempotency_key", "fresh_for_us", "reconcile")
@@ -266,18 +300,52 @@ class PinFailure(_message.Message):
     def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[_types_pb2.StepKind, str]] = ..., failure: _Optional[_Union[_types_pb2.Failure, _Mapping]] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., duration_us: _Optional[int] = ...) -> None: ...
 
 class BeginWait(_message.Message):
-    __slots__ = ("name", "kind", "wait_us", "until_us", "select")
+    __slots__ = ("name", "kind", "wait_us", "until_us", "select", "child_id", "join", "topic", "throttle")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     WAIT_US_FIELD_NUMBER: _ClassVar[int]
     UNTIL_US_FIELD_NUMBER: _ClassVar[int]
     SELECT_FIELD_NUMBER: _ClassVar[int]
+    CHILD_ID_FIELD_NUMBER: _ClassVar[int]
+    JOIN_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    THROTTLE_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: _types_pb2.StepKind
     wait_us: int
     until_us: int
     select: str
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[_types_pb2.StepKind, str]] = ..., wait_us: _Optional[int] = ..., until_us: _Optional[int] = ..., select: _Optional[str] = ...) -> None: ...
+    child_id: str
+    join: int
+    topic: str
+    throttle: _types_pb2.Throttle
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[_types_pb2.StepKind, str]] = ..., wait_us: _Optional[int] = ..., until_us: _Optional[int] = ..., select: _Optional[str] = ..., child_id: _Optional[str] = ..., join: _Optional[int] = ..., topic: _Optional[str] = ..., throttle: _Optional[_Union[_types_pb2.Throttle, _Mapping]] = ...) -> None: ...
+
+class Emit(_message.Message):
+    __slots__ = ("sequence", "parts", "marks")
+    class Part(_message.Message):
+        __slots__ = ("call", "values_json", "has_failed")
+        CALL_FIELD_NUMBER: _ClassVar[int]
+        VALUES_JSON_FIELD_NUMBER: _ClassVar[int]
+        HAS_FAILED_FIELD_NUMBER: _ClassVar[int]
+        call: str
+        values_json: _containers.RepeatedScalarFieldContainer[str]
+        has_failed: bool
+        def __init__(self, call: _Optional[str] = ..., values_json: _Optional[_Iterable[str]] = ..., has_failed: bool = ...) -> None: ...
+    class Mark(_message.Message):
+        __slots__ = ("name", "emitted")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        EMITTED_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        emitted: int
+        def __init__(self, name: _Optional[str] = ..., emitted: _Optional[int] = ...) -> None: ...
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    MARKS_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    parts: _containers.RepeatedCompositeFieldContainer[Emit.Part]
+    marks: _containers.RepeatedCompositeFieldContainer[Emit.Mark]
+    def __init__(self, sequence: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Emit.Part, _Mapping]]] = ..., marks: _Optional[_Iterable[_Union[Emit.Mark, _Mapping]]] = ...) -> None: ...
 
 class Finish(_message.Message):
     __slots__ = ("ending", "result_json", "error", "final", "retry_after_us", "waits", "traceback", "hold", "skipped")
@@ -292,6 +360,7 @@ class Finish(_message.Message):
         ENDING_DECLINED: _ClassVar[Finish.Ending]
         ENDING_LEASE_LOST: _ClassVar[Finish.Ending]
         ENDING_HELD: _ClassVar[Finish.Ending]
+        ENDING_CONTINUED: _ClassVar[Finish.Ending]
     ENDING_UNSPECIFIED: Finish.Ending
     ENDING_SUCCEEDED: Finish.Ending
     ENDING_FAILED: Finish.Ending
@@ -301,6 +370,7 @@ class Finish(_message.Message):
     ENDING_DECLINED: Finish.Ending
     ENDING_LEASE_LOST: Finish.Ending
     ENDING_HELD: Finish.Ending
+    ENDING_CONTINUED: Finish.Ending
     ENDING_FIELD_NUMBER: _ClassVar[int]
     RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]

@@ -47,15 +47,14 @@ class Dispatcher:
         turns = [
             (-ready.places[work].priority, turn, action)
             for turn, action in enumerate(allowances)
-            if (work := ready.front(action)) is not None
+            if (work := allowances[action].front()) is not None
         ]
         heapq.heapify(turns)
         turn = len(allowances)
         while turns and not self._tx.is_full() and self._cursors_moved < state.pace.cursors:
             action = heapq.heappop(turns)[2]
-            work = ready.front(action)
             allowance = allowances[action]
-            if work is None or allowance.room <= 0:
+            if (work := allowance.front()) is None:
                 continue
             session = self._session_for(action, work, allowance)
             if session is None:
@@ -67,7 +66,7 @@ class Dispatcher:
                 allowance.take()
                 if len(allowances) > 1:
                     state.sessions_by_action[action] = state.sessions_by_action.pop(action)  # It goes to the back.
-            if (work := ready.front(action)) is not None:
+            if (work := allowance.front()) is not None:
                 turn += 1
                 heapq.heappush(turns, (-ready.places[work].priority, turn, action))
         for allowance in allowances.values():

@@ -37,6 +37,10 @@ def describe_delivery(tx: Transaction, run: Run, session: Session, delivery: wor
         delivery.lease_ttl_us = grant.ttl_us
     if run.step_count:
         delivery.has_steps = True
+    if run.parent is not None:
+        delivery.parent_id = run.parent.id
+    if run.stream is not None:
+        delivery.stream_bytes = run.stream.size_bytes
     if run.span:
         delivery.span.first_us = int(run.span.first)
         delivery.span.last_us = int(run.span.last)

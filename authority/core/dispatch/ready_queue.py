@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from authority.clock.units import Utc
 from authority.core.dispatch.priority_queue import PriorityQueue
+from authority.core.dispatch.tenants import Tenants
 from authority.core.model.cursor import Cursor
 from authority.core.model.run import Run
 
@@ -27,7 +28,9 @@ class ReadyQueue:
         self.holders: dict[str, str] = {}  # The id of the run that holds each fence key.
         self.next_for_key: dict[str, Work] = {}
         self.behind: dict[str, PriorityQueue[Utc, Work]] = {}  # The rest of a key's line. Most keys never have one.
-        self.startable: dict[str, PriorityQueue[tuple[int, Utc], Work]] = {}  # What needs only a worker, by action.
+        # What needs only a worker, by action.
+        self.startable: dict[str, PriorityQueue[tuple[int, Utc], Work] | Tenants] = {}
+        self.tenants: dict[str, Tenants] = {}  # By action, for those with limits per tenant.
 
     def join(self, work: Work, place: Place) -> None:
         self.places[work] = place
@@ -35,7 +38,7 @@ class ReadyQueue:
             self.backlog[place.action] += 1
         else:
             self.backlog[place.action] = 1
-            self.startable[place.action] = PriorityQueue()
+            self.startable[place.action] = self.tenants.get(place.action) or PriorityQueue()
         key = place.fence_key
         if key is not None and (first := self.next_for_key.setdefault(key, work)) is not work:
             if self.places[first][:2] < place[:2]:
@@ -50,9 +53,9 @@ class ReadyQueue:
         place = self.places.pop(work, None)
         if place is None:
             return
+        self.startable[place.action].discard(work)
         if self.backlog[place.action] > 1:
             self.backlog[place.action] -= 1
-            self.startable[place.action].discard(work)
         else:
             del self.backlog[place.action]
             del self.startable[place.action]
@@ -83,6 +86,17 @@ class ReadyQueue:
         self.holders.pop(key, None)
         if key in self.next_for_key:
             self._offer_key(key)
+
+    def divide(self, action: str, tenants: Tenants | None) -> None:
+        """From now on an action that has a backlog is served by these tenants' turns, or as one line."""
+        waiting = sorted(self.startable[action].entries, key=lambda work: self.places[work][:2])
+        self.startable[action] = tenants or PriorityQueue()
+        if tenants is None:
+            del self.tenants[action]
+        else:
+            self.tenants[action] = tenants
+        for work in waiting:
+            self._make_startable(work, self.places[work])
 
     def front(self, action: str) -> Work | None:
         """The work that should start next for this action."""

@@ -34,8 +34,12 @@ def session_for(hello: work.Hello, arrived: Mono) -> Session:
         limits.check_name(handler.action, "action")
         if handler.HasField("retry"):
             check_retry(handler.retry)
-        if handler.rate:
-            limits.check_duration(handler.rate_period_us, "a rate's period", limits.MIN_INTERVAL_US)
+        for limited in (handler, handler.per_tenant):
+            if limited.rate:
+                limits.check_duration(limited.rate_period_us, "a rate's period", limits.MIN_INTERVAL_US)
+        for what, name in (("the tenants' label", handler.per_tenant.label), ("on_failure", handler.on_failure)):
+            if name:
+                limits.check_name(name, what)
     handlers = {handler.action: handler for handler in hello.handlers}
     retries = {action: Retry.of(handler.retry) or Retry() for action, handler in handlers.items()}
     return Session(worker, limits.check_ttl(hello.lease_ttl_us), handlers, retries, arrived)
@@ -57,11 +61,32 @@ def connect(tx: Transaction, session: Session, frame: work.WorkerFrame, arrived:
             if tx.is_full():
                 raise BatchFull
             attempts.decline(tx, run)  # The delivery was lost with the last stream.
+    _note_on_failure(tx, session)
     state.sessions[session.worker] = session
     for action in session.handlers:
         state.sessions_by_action.setdefault(action, deque()).append(session)
     tx.log("worker_connected", worker=session.worker)
     heartbeat(tx, session, first, arrived)
+
+
+def _note_on_failure(tx: Transaction, session: Session) -> None:
+    """It is stored, since a run may expire while no worker is there. During a deploy, a worker that has one wins."""
+    state = tx.state
+    for action, handler in session.handlers.items():
+        current = state.on_failure.get(action, "")
+        if handler.on_failure == current:
+            continue
+        if not handler.on_failure and any(
+            one.handlers[action].on_failure for one in state.sessions_by_action.get(action, ())
+        ):
+            continue
+        if tx.is_full():
+            raise BatchFull
+        if handler.on_failure:
+            state.on_failure[action] = handler.on_failure
+        else:
+            del state.on_failure[action]
+        tx.save_on_failure(action)
 
 
 def disconnect(tx: Transaction, session: Session) -> None:

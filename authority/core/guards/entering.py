@@ -219,7 +219,7 @@ class _Visit:
             if not self._definition.recurs:
                 run.key_salt = int(tx.now.mark) + run.accepted  # The name may have had a run that is forgotten.
         elif run.state.finished:
-            lifecycle.reopen(run)
+            lifecycle.reopen(tx, run)
         if not run.attempt:
             run.definition = self._definition
             run.set_date(due)

@@ -26,6 +26,7 @@ class Quota:
     set_store_bytes: int = 0  # Overrides what the store says of its quota.
     resident: int = 1000  # With more schedules or runs than this in memory, those not due soon are evicted.
     horizon_us: int = 60 * SECOND_US  # Evicted work is loaded this long before it is due.
+    stream_retention_us: int = DAY_US
     store_bytes: int = 0  # Zero if unknown.
     used_bytes: int = 0
 

@@ -25,6 +25,6 @@ class Record:
     counted: tuple[str, int, int] | None = None  # The state, size and step size that the census has for it.
 
 
-def with_call(calls: tuple[str, ...], call_id: str) -> tuple[str, ...]:
+def with_call(calls: tuple[str, ...], call_id: str, kept: int = _CALLS_KEPT) -> tuple[str, ...]:
     """Add a call to those that changed a record. The first and the latest few are kept, to recognise retries by."""
-    return (*calls[:1], *calls[1:][-_CALLS_KEPT:], call_id)
+    return (*calls[:1], *calls[1:][-kept:], call_id)

@@ -11,6 +11,7 @@ from authority.core.model.record import Record
 from authority.core.model.schedule import Schedule
 from authority.core.model.step import is_open
 from authority.core.model.worker import Claim, Grant, Lease
+from authority.core.model.workflow import Joins, Mailbox, Parent, Stream
 from authority.timetable.boundaries import Span
 from worker_sdk.enums import RunState, ScheduleState
 from worker_sdk.wire import types_pb2 as types
@@ -26,8 +27,8 @@ TRANSITIONS: dict[tuple[RunState, RunState], str] = {
     (READY, EXPIRED): "too late",
     (READY, CANCELLED): "cancelled",
     (READY, SKIPPED): "missed or overlapped",
-    (RUNNING, READY): "retry or hand-back",
-    (RUNNING, WAITING): "sleep or event",
+    (RUNNING, READY): "retry, hand-back or continue",
+    (RUNNING, WAITING): "sleep or wait",
     (RUNNING, IN_DOUBT): "outcome unknown, or held",
     (RUNNING, SUCCEEDED): "returned",
     (RUNNING, FAILED): "out of attempts",
@@ -94,9 +95,19 @@ class Run(Record):
     wake_at: Utc | None = None  # The end of its backoff, or of its first wait.
     throttled_until: Utc | None = None  # A provider asked not to be called again before this.
     waits: tuple[str, ...] = ()  # The slots of the steps that wake it.
+    awaits_children: bool = False  # True if the end of a child wakes it too.
+    debounced_until: Utc | None = None  # No debounce puts it off beyond this.
 
     step_count: int = 0
-    step_bytes: int = 0
+    step_bytes: int = 0  # Its annex counts too.
+
+    parent: Parent | None = None
+    depth: int = 0  # How many runs led to it, by spawning it or by failing.
+    has_annex: bool = False  # True if messages, stream items or its children's outcomes may be stored with it.
+    mailbox: Mailbox | None = None
+    stream: Stream | None = None
+    continuations: int = 0
+    failure_run_id: str = ""
 
     result_json: str = ""
     error: str = ""
@@ -110,6 +121,7 @@ class Run(Record):
     open_steps: dict[str, types.Step] = field(default_factory=dict)  # Intents and waits, by slot.
     lease: Lease | None = None
     arrival: Arrival | None = None
+    joins: Joins | None = None  # None if this leader does not know which children it waits for.
 
     # Only `storage/` uses these fields.
     embedded: Schedule | None = None  # The schedule that is stored inside its record.
@@ -144,6 +156,11 @@ class Run(Record):
         if self.attempt or not self.schedules:
             return False
         return all(schedule.state is ScheduleState.PAUSED for schedule in self.schedules)
+
+    @property
+    def is_in_a_workflow(self) -> bool:
+        """Most runs are not, and one test spares them the work for all of those fields."""
+        return bool(self.depth or self.has_annex or self.continuations or self.failure_run_id)
 
     @property
     def due_at(self) -> Utc:

@@ -1,16 +1,21 @@
 """A step is the record of one durable call. The core keeps it as the wire's own message."""
 
+from worker_sdk.codes import NAME_SPACES, SHARED_NAME_SPACE
 from worker_sdk.wire import types_pb2 as types
 
 
 def slot_of(kind: int, name: str) -> str:
-    """A step's name within its run, marked so that an event cannot take the place of another kind of step."""
-    return f"event:{name}" if kind == types.STEP_KIND_EVENT else f"step:{name}"
+    """A step's name within its run, marked so that an event, say, cannot take the place of an effect."""
+    return f"{NAME_SPACES.get(kind, SHARED_NAME_SPACE)}:{name}"
 
 
 def is_open(intent: types.Intent) -> bool:
     """True if the effect may have been performed under this intent, and nobody has said that it was."""
     return intent.outcome in (types.OUTCOME_UNSPECIFIED, types.OUTCOME_UNKNOWN)
+
+
+def was_performed(step: types.Step) -> bool:
+    return step.kind == types.STEP_KIND_EFFECT and step.state == types.STEP_STATE_DONE
 
 
 def is_undated(step: types.Step) -> bool:

@@ -75,6 +75,13 @@ def split(text: str) -> tuple[str, LargeValue | None]:
     return reference, LargeValue(reference, chunks)
 
 
+def join(stored: str, data: bytes) -> str | None:
+    """The text that `split` was given, if `data` is what its chunks hold. None if they are not whole."""
+    if not is_reference(stored):
+        return stored
+    return data.decode() if sha256(data).hexdigest() == digest_in(stored) else None
+
+
 def is_reference(stored: str) -> bool:
     return stored[:1] == _REFERENCE and stored.rpartition(":")[2].isdecimal()
 

@@ -9,6 +9,7 @@ from authority.core.model.schedule import Schedule
 from authority.core.query import views
 from authority.core.state import State
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import family
 from authority.timetable.boundaries import Span
 from worker_sdk import codes
 from worker_sdk.enums import RunState, ScheduleState, Verdict
@@ -28,7 +29,7 @@ def explain(tx: Transaction, id: str) -> api.ExplainResponse:
     if run is not None:
         answer.run.CopyFrom(views.run_message(run, tx.now))
         answer.verdict = answer.run.verdict
-        answer.why = _why_run(tx, run) + _what_was_skipped(run)
+        answer.why = _why_run(tx, run) + _what_was_skipped(run) + _what_it_leaves(run)
         if schedule is not None and schedule.id == id and schedule.run_id not in ("", run.id):
             answer.why += f" Its schedule has been replaced since, and now has the run {schedule.run_id}."
     elif schedule is None:
@@ -73,16 +74,45 @@ def _where(tx: Transaction, run: Run) -> str:
         case RunState.RUNNING if run.lease and run.lease.awaits_clock and tx.now.trusted is None:
             return f"Its next effect is held, because {tx.now.reason}."
         case RunState.RUNNING:
-            return f"{run.claims[-1].grant.worker} is running it."
+            return f"{run.claims[-1].grant.worker} is running it.{_doubt_below(tx.state, run)}"
         case RunState.WAITING:
             until = f", until {stamp(run.wake_at)} at most" if run.wake_at is not None else ""
-            return f"It waits for {', '.join(slot.replace('step:', 'sleep:', 1) for slot in run.waits)}{until}."
+            return f"It waits for {', '.join(_awaited(tx.state, run))}{until}.{_doubt_below(tx.state, run)}"
         case RunState.IN_DOUBT if run.hold is not None:
             return f"It is held, because {run.hold.detail}. {_ways_out(run.hold)}"
         case RunState.IN_DOUBT:
             names = ", ".join(repr(step.name) for step in run.doubts())
             return f"Nobody knows whether {names} was performed. Ask the provider, then resolve it."
     return f"It ended {run.state}{f': {run.error}' if run.error else ''}."
+
+
+def _awaited(state: State, run: Run) -> list[str]:
+    waits = [f"{codes.STEP_KINDS.member(step.kind)}:{step.name}" for step in map(run.open_steps.__getitem__, run.waits)]
+    if not run.awaits_children:
+        return waits
+    ids = [child.id for child in state.children_of(run)] if run.joins is None else list(run.joins.by_child)
+    return [*waits, f"its child {ids[0]}" if len(ids) == 1 else f"{len(ids):,} children, such as {ids[0]}"]
+
+
+def _doubt_below(state: State, run: Run) -> str:
+    if run.id not in state.children:
+        return ""
+    doubtful = [other for other in state.doubtful if run in family.ancestors(state, other)]
+    if not doubtful:
+        return ""
+    first = doubtful[0]
+    more = f", and so are {len(doubtful) - 1:,} more" if len(doubtful) > 1 else ""
+    kin = "child" if state.parent_of(first) is run else "descendant"
+    return f" Its {kin} {first.id} is in doubt{more}, and gives no result until that is resolved."
+
+
+def _what_it_leaves(run: Run) -> str:
+    told = ""
+    if run.state.finished and run.mailbox is not None and run.mailbox.count:
+        told += f" Messages that it never received: {run.mailbox.count:,}."
+    if run.failure_run_id:
+        told += f" Its on_failure action was enqueued as the run {run.failure_run_id}."
+    return told
 
 
 def _ways_out(hold: types.Hold) -> str:
@@ -161,6 +191,9 @@ def _why_not_taken(state: State, work: Work, action: str) -> str:
     sessions = state.sessions_by_action.get(action)
     if not sessions:
         return f"It is due, but no connected worker handles {action!r}."
+    if (tenants := state.ready.tenants.get(action)) and (tenant := tenants.entries.get(work)) in tenants.parked:
+        whose = f"{tenants.label} {tenant!r}" if tenant else f"runs without the label {tenants.label!r}"
+        return f"It is due, and waits for the limit on {action!r} for {whose}."
     if all(len(state.leases.held_by(session.worker)) >= session.slots for session in sessions):
         hung = sum(session.hung_threads for session in sessions)
         return f"It is due, but every worker for {action!r} is full." + (f" Hung threads: {hung:,}." if hung else "")

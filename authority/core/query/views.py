@@ -51,6 +51,15 @@ def _optional_us(at: Utc | None) -> int | None:
     return None if at is None else int(at)
 
 
+class StreamEnd(NamedTuple):
+    length: int
+    is_final: bool
+
+
+def stream_end(run: Run) -> StreamEnd:
+    return StreamEnd(0 if run.stream is None else run.stream.length, run.state.finished)
+
+
 def status(state: State) -> api.Status:
     workers = [
         api.WorkerStatus(

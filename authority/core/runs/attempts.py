@@ -9,8 +9,10 @@ from authority.core.model.run import CANCELLED, FAILED, IN_DOUBT, READY, SUCCEED
 from authority.core.model.step import slot_of
 from authority.core.model.values import LargeValue
 from authority.core.model.worker import Grant, Session
+from authority.core.model.workflow import Joins
 from authority.core.runs import lifecycle, losses
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import family, tries
 from worker_sdk.errors import StaleToken
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
@@ -27,6 +29,8 @@ def begin(tx: Transaction, run: Run, grant: Grant, session: Session) -> None:
     run.claim(grant, definition.policy.retry or session.retries[definition.action])
     state.ready.take_key(run.fence_key, run.id)
     state.leases.add(run, tx.now.mono)
+    if state.ready.tenants and (tenants := state.ready.tenants.get(definition.action)):
+        tenants.note_start(run)
     tx.save_claim(run)
     tx.count("run_dispatched")
 
@@ -114,6 +118,9 @@ def finish(
     has_succeeded = report.ending == _SUCCEEDED and not (run.revoked or is_in_doubt)
     if has_succeeded and result is not None:
         tx.store_value(result)
+    joins = None
+    if report.waits:
+        joins = family.joins_to_suspend_on(tx, run, [one for one in report.waits if one.kind == types.STEP_KIND_CHILD])
     if report.skipped:
         run.skipped = _names(report.skipped)
     if (run.is_suspect or run.stalled) and report.ending not in _INTERRUPTED:
@@ -124,10 +131,12 @@ def finish(
         run.result_json = report.result_json
         lifecycle.conclude(tx, run, SUCCEEDED, error="")
     else:
-        _finish_unsuccessfully(tx, run, report, is_in_doubt)
+        _finish_unsuccessfully(tx, run, report, is_in_doubt, joins)
 
 
-def _finish_unsuccessfully(tx: Transaction, run: Run, report: work.Finish, is_in_doubt: bool) -> None:
+def _finish_unsuccessfully(
+    tx: Transaction, run: Run, report: work.Finish, is_in_doubt: bool, joins: Joins | None
+) -> None:
     match report.ending:
         case _ if run.revoked:
             fail(tx, run, run.revoked)
@@ -140,7 +149,7 @@ def _finish_unsuccessfully(tx: Transaction, run: Run, report: work.Finish, is_in
         case work.Finish.ENDING_LEASE_LOST:
             _lose(tx, run, f"the worker lost the lease: {report.error[: limits.TEXT_CHARS] or 'it gave no reason'}")
         case work.Finish.ENDING_SUSPENDED if not is_in_doubt and report.waits:
-            _suspend(tx, run, report)
+            _suspend(tx, run, report, joins)
         case work.Finish.ENDING_HELD if not run.cancelled:
             _hold_for_operator(tx, run, report.hold)
         case work.Finish.ENDING_EXPIRED if run.expires_at is not None and not is_in_doubt:
@@ -173,16 +182,17 @@ def _hold_for_operator(tx: Transaction, run: Run, hold: types.Hold) -> None:
     lifecycle.conclude(tx, run, IN_DOUBT, run.hold.detail)
 
 
-def _suspend(tx: Transaction, run: Run, report: work.Finish) -> None:
+def _suspend(tx: Transaction, run: Run, report: work.Finish, joins: Joins | None) -> None:
     if report.retry_after_us:
         _throttle(tx, run, report.retry_after_us)
-    slots = tuple(dict.fromkeys(slot_of(wait.kind, wait.name) for wait in report.waits))
-    if run.cancelled or any(slot not in run.open_steps for slot in slots):
-        hand_back(tx, run, "suspended")  # An event came while the handler was winding down.
+    recorded = (wait for wait in report.waits if wait.kind != types.STEP_KIND_CHILD)
+    slots = tuple(dict.fromkeys(slot_of(wait.kind, wait.name) for wait in recorded))
+    if run.cancelled or joins is None or any(slot not in run.open_steps for slot in slots):
+        hand_back(tx, run, "suspended")  # A wait ended while the handler was winding down.
     else:
         _end_lease(tx, run, "suspended")
         run.resumes = True
-        lifecycle.suspend(tx, run, slots)
+        lifecycle.suspend(tx, run, slots, joins)
 
 
 def decline(tx: Transaction, run: Run) -> None:
@@ -218,6 +228,11 @@ def _end_lease(tx: Transaction, run: Run, ending: str) -> None:
     run.claims[-1].ending = ending[:_ENDING_CHARS]
     run.revoked = ""
     tx.state.leases.remove(run)
+    if tx.state.ready.tenants and (tenants := tx.state.ready.tenants.get(run.definition.action)):
+        tenants.note_end(run)
+    if run.stream is not None:
+        for call in list(run.stream.open_tries):
+            tries.supersede(tx, run, call)
     if run.spread:
         losses.reconsider_kept_apart(tx)
 

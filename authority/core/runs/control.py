@@ -6,6 +6,7 @@ from authority.core.model.record import with_call
 from authority.core.model.run import CANCELLED, FAILED, IN_DOUBT, Run
 from authority.core.runs import attempts, lifecycle, pins
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import family
 from worker_sdk.enums import Verdict
 from worker_sdk.errors import Conflict, InvalidRequest
 from worker_sdk.wire import authority_pb2 as api
@@ -25,21 +26,27 @@ def change(tx: Transaction, run: Run, request: api.ChangeRun) -> bool:
 
 def _cancel(tx: Transaction, run: Run, call_id: str) -> bool:
     if run.state is FAILED and run.definition.guarded and not run.cancelled:
-        lifecycle.reopen(run)  # Otherwise its next trigger would take it over.
+        lifecycle.reopen(tx, run)  # Otherwise its next trigger would take it over.
     if run.state.finished or (run.cancelled and (run.revoked or run.lease is None)):
         return False
     run.calls = with_call(run.calls, call_id)
-    stop(tx, run)
-    if run.lease is not None:
-        attempts.revoke(tx, run, "the run was cancelled")
+    stop_at_once(tx, run)
     return True
 
 
-def stop(tx: Transaction, run: Run) -> None:
+def stop_at_once(tx: Transaction, run: Run, because: str = "") -> None:
+    """Like `stop`, but an attempt in flight is stopped too."""
+    stop(tx, run, because)
+    if run.lease is not None:
+        attempts.revoke(tx, run, "the run was cancelled")
+        family.note_parent_ended(tx.state, run)
+
+
+def stop(tx: Transaction, run: Run, because: str = "") -> None:
     """Let no further attempt start. One that is in flight may finish."""
     run.cancelled = True
     if run.lease is None:
-        lifecycle.conclude(tx, run, CANCELLED, "it was cancelled")
+        lifecycle.conclude(tx, run, CANCELLED, "it was cancelled" + (because and f", because {because}"))
     else:
         tx.save_run(run)
 
@@ -53,8 +60,10 @@ def _retry(tx: Transaction, run: Run, request: api.ChangeRun) -> None:
         raise Conflict(f"the run {run.id!r} is past its deadline, so a retry could not start")
     if run.state.finished:
         tx.refuse_if(tx.state.work_refusal)
+    if run.parent is not None:
+        tx.find_run(run.parent.id)  # The parent may be out of memory, and the child must rejoin it.
     if request.from_step:
         pins.forget(tx, run, request.from_step)
     run.calls = with_call(run.calls, request.call_id)
-    lifecycle.reopen(run)
+    lifecycle.reopen(tx, run)
     tx.save_run(run)

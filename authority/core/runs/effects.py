@@ -1,5 +1,6 @@
 """An effect's intent and result, and how a worker resolves a doubt between the two."""
 
+import json
 from hashlib import sha256
 
 from authority.clock.gate import gate
@@ -10,7 +11,9 @@ from authority.core.model.step import is_open, slot_of
 from authority.core.model.values import LargeValue
 from authority.core.model.worker import Session
 from authority.core.runs import attempts, steps
+from authority.core.schedules.validate import Creation
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import family, spawning, tries
 from worker_sdk.enums import OnUncertain, Verdict
 from worker_sdk.errors import ClockUncertain, InDoubt, InvalidRequest, NotFound, RunExpired, StaleToken
 from worker_sdk.wire import types_pb2 as types
@@ -26,11 +29,21 @@ def idempotency_key(namespace: str, run: Run, name: str) -> str:
 
 
 def begin(
-    tx: Transaction, session: Session, request: work.Request, input_digest: bytes, large_input: LargeValue | None
+    tx: Transaction,
+    session: Session,
+    request: work.Request,
+    input_digest: bytes,
+    large_input: LargeValue | None,
+    child: Creation | None,
 ) -> work.Permit | types.Step:
-    """Check the token, then the clock, then the expiry; and commit an intent. A finished effect is replayed."""
+    """Check the token, then the clock, then the expiry; and commit an intent. A finished effect is replayed.
+
+    Spawning a `child` needs no intent, because the authority performs it in this commit.
+    """
     wanted = request.begin_effect
     run = attempts.leased_run(tx, session, request.lease)
+    if tx.state.ended_parents and family.descends_from_an_orphan(tx.state, run):
+        raise StaleToken(f"the run {run.id!r} is being cancelled, because its parent has ended")
     step = steps.find_or_new(tx, run, types.STEP_KIND_EFFECT, wanted.name)
     steps.refuse_if_pinned(tx, run, step, request)
     if step.input_digest and step.input_digest != input_digest:
@@ -49,6 +62,8 @@ def begin(
         raise InDoubt(f"the effect {doubts[0].name!r} is in doubt, so no other may begin")
 
     permit = _permit(tx, run, step, doubtful)
+    if child is not None:
+        return _spawn(tx, run, step, request, child, permit.idempotency_key)
     if own is not None:
         tx.count("duplicate_request")
         return permit
@@ -88,6 +103,28 @@ def begin(
     steps.note_order(step, request.order)
     tx.save_step(run, step)
     return permit
+
+
+def _spawn(
+    tx: Transaction, run: Run, step: types.Step, request: work.Request, wanted: Creation, idempotency_key: str
+) -> types.Step:
+    if step.state == types.STEP_STATE_OPEN:
+        raise InDoubt(f"the effect {step.name!r} is in doubt, and may not be repeated as a spawn")
+    child = spawning.spawn(tx, run, wanted, idempotency_key, request.begin_effect.child.detached)
+    step.state = types.STEP_STATE_DONE
+    step.idempotency_key = idempotency_key
+    step.child_id = child.id
+    step.result_json = json.dumps(child.id)
+    step.version = request.begin_effect.version
+    step.follows_timeout = request.begin_effect.follows_timeout
+    step.sequence = step.sequence and tx.token
+    steps.note_error(step, "", "")
+    steps.note_start(tx, step)
+    steps.note_end(tx, step, None)
+    steps.note_order(step, request.order)
+    tx.save_step(run, step)
+    attempts.credit_progress(tx, run, request)
+    return step
 
 
 def _may_repeat(run: Run, step: types.Step) -> bool:
@@ -157,6 +194,8 @@ def report(tx: Transaction, session: Session, request: work.Request, large_resul
         step.result_json = report.result_json
         step.lost = _has_no_result(report)
         step.untyped = report.untyped
+        if lease.token == run.token:
+            tries.confirm(tx, run, step.name)
         attempts.credit_progress(tx, run, request)
     elif not any(map(is_open, step.intents)):
         step.state = types.STEP_STATE_NOT_PERFORMED
@@ -207,6 +246,7 @@ def _reconciled(tx: Transaction, run: Run, step: types.Step, request: work.Reque
         step.untyped = report.untyped
         _log(tx, run, step, run.token, report.outcome)
     if report.outcome == types.OUTCOME_PERFORMED:
+        tries.confirm(tx, run, step.name)
         attempts.credit_progress(tx, run, request)
     tx.save_step(run, step)
 

@@ -1,13 +1,21 @@
 """A run between attempts: how it is made, made ready again, and brought to rest."""
 
 from authority.clock.units import Utc
+from authority.core.model import limits
 from authority.core.model.definition import Definition
-from authority.core.model.run import FAILED, FINISHED_STATES, IN_DOUBT, READY, SUCCEEDED, WAITING, Arrival, Run
+from authority.core.model.ids import minted_id
+from authority.core.model.run import EXPIRED, FAILED, FINISHED_STATES, IN_DOUBT, READY, SUCCEEDED, WAITING, Arrival, Run
+from authority.core.model.values import referenced_bytes
+from authority.core.model.workflow import Joins
 from authority.core.schedules import skips
-from authority.core.storage.transaction import Transaction
+from authority.core.storage.transaction import Failure, Transaction
+from authority.core.workflows import family
 from authority.timetable import zones
 from worker_sdk.enums import Overlap, RunState, ScheduleState
 from worker_sdk.wire import types_pb2 as types
+
+_FAILURE_BYTES = 16 * 1024  # For the ids and the error in the payload of an `on_failure` run.
+_UNCOUNTED_STEP_BYTES = 16 * 1024
 
 
 def new(tx: Transaction, id: str, definition: Definition, at: Utc | None) -> Run:
@@ -45,9 +53,19 @@ def resume(tx: Transaction, run: Run, pause_us: int = 0) -> None:
     tx.save_run(run)
 
 
-def suspend(tx: Transaction, run: Run, slots: tuple[str, ...]) -> None:
+def wake(tx: Transaction, run: Run) -> None:
+    """One of its waits may be over."""
+    if run.state is WAITING:
+        resume(tx, run)
+    elif run.lease is not None and (session := tx.state.sessions.get(run.lease.worker)):
+        tx.frames[session].wakes.add(run_id=run.id, token=run.token)
+
+
+def suspend(tx: Transaction, run: Run, slots: tuple[str, ...], joins: Joins) -> None:
     run.change_state(WAITING)
     run.waits = slots
+    run.joins = joins
+    run.awaits_children = bool(joins.by_child)
     run.wake_at = first_wake(run)
     tx.save_run(run)
 
@@ -57,7 +75,7 @@ def first_wake(run: Run) -> Utc | None:
     return min((Utc(step.wake_at_us) for step in steps if step.HasField("wake_at_us")), default=None)
 
 
-def reopen(run: Run) -> None:
+def reopen(tx: Transaction, run: Run) -> None:
     """Give a finished or held run a fresh set of attempts. Its finished steps stand. It is not saved yet."""
     run.change_state(READY)
     run.attempts_forgiven = run.attempt
@@ -65,6 +83,8 @@ def reopen(run: Run) -> None:
     run.spread = 0
     run.finished_at = run.hold = run.throttled_until = None
     run.error = run.traceback = run.result_json = ""
+    if run.parent is not None:
+        family.rejoin(tx, run)
 
 
 def conclude(tx: Transaction, run: Run, state: RunState, error: str | None = None) -> None:
@@ -86,7 +106,15 @@ def conclude(tx: Transaction, run: Run, state: RunState, error: str | None = Non
             schedule.state = ScheduleState.FINISHED
             tx.save_schedule(schedule)
         run.schedules = ()
+    if run.is_in_a_workflow:
+        _tell_family(tx, run)
     tx.runs_at_rest.append(run.id)
+
+
+def _tell_family(tx: Transaction, run: Run) -> None:
+    family.note_parent_ended(tx.state, run)
+    if run.state in FINISHED_STATES and (parent := family.tell_parent(tx, run)) is not None:
+        wake(tx, parent)
 
 
 def _is_left_in_doubt(tx: Transaction, run: Run) -> bool:
@@ -111,10 +139,27 @@ def _finish(tx: Transaction, run: Run) -> None:
         tx.log(f"run_{run.state.lower()}", run=run.id, action=run.definition.action)
     if run.state is FAILED:
         tx.state.metrics.last_failed = run.id
+    if tx.state.on_failure and run.state in (FAILED, EXPIRED):
+        _note_failure(tx, run)
+
+
+def _note_failure(tx: Transaction, run: Run) -> None:
+    """A run gets one run of its `on_failure` action, even if it is retried. A second would undo its effects twice."""
+    definition = run.definition
+    enqueues = tx.state.on_failure.get(definition.action)
+    if not enqueues or run.failure_run_id or definition.guarded or run.depth > limits.DEPTH:
+        return
+    run.failure_run_id = minted_id(f"{run.id}\0{tx.token}")
+    # After a change of leader, `step_bytes` may lack the latest steps.
+    steps_bytes = run.step_bytes + _UNCOUNTED_STEP_BYTES if run.step_count else 0
+    size_bytes = _FAILURE_BYTES + definition.size_bytes + referenced_bytes(definition.payload_reference) + steps_bytes
+    tx.save_failure(Failure(run, run.state, run.error, enqueues, min(size_bytes, limits.FAILURE_PAYLOAD_BYTES)))
 
 
 def _clear_waits(run: Run) -> None:
     run.waits = ()
+    run.joins = None
+    run.awaits_children = False
     run.wake_at = None
     run.backoff_us = None
 

@@ -2,13 +2,16 @@
 
 from authority.core.model import limits
 from authority.core.model.run import Run
-from authority.core.model.step import is_open, slot_of
+from authority.core.model.step import is_open, slot_of, was_performed
 from authority.core.model.worker import Session
 from authority.core.runs import attempts, steps
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import messages
 from worker_sdk.errors import Conflict, InDoubt, NotFound
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
+
+_FORGETTABLE = (types.STEP_KIND_STEP, types.STEP_KIND_EVENT, types.STEP_KIND_MESSAGE, types.STEP_KIND_CHILD)
 
 
 def pin(tx: Transaction, session: Session, request: work.Request) -> None:
@@ -18,6 +21,10 @@ def pin(tx: Transaction, session: Session, request: work.Request) -> None:
     step = steps.find_or_new(tx, run, wanted.kind, wanted.name, opens=False)
     if any(doubt is step for doubt in run.doubts()):
         raise InDoubt(f"the effect {step.name!r} is in doubt, so the handler cannot go on from its failure")
+    if was_performed(step) and step.child_id:
+        raise InDoubt(f"the child {step.name!r} has been spawned, so the handler cannot go on as if it had not")
+    if step.message_number and wanted.failure.cancelled:
+        messages.give_back(tx, run, step)
     if step.state not in (types.STEP_STATE_DONE, types.STEP_STATE_TIMED_OUT):
         # A permit may be on its way to this worker. By pinning, the worker says that it will not use it.
         for intent in filter(is_open, step.intents):
@@ -35,7 +42,8 @@ def pin(tx: Transaction, session: Session, request: work.Request) -> None:
 def forget(tx: Transaction, run: Run, name: str) -> None:
     """Let the call be tried again. Its record stays, for the completions of other calls that it holds."""
     limits.check_name(name, "from_step")
-    slots = [slot_of(kind, name) for kind in (types.STEP_KIND_STEP, types.STEP_KIND_EVENT)]
+    slots = [slot_of(kind, name) for kind in _FORGETTABLE]
+    slots.append(slot_of(types.STEP_KIND_CHILD, f"{name}#1"))  # A child's name stands for the first wait for it.
     found = [step for slot in slots if (step := tx.find_step(run, slot)) is not None]
     if not found:
         raise NotFound(f"the run {run.id!r} has no step {name!r}. A failure that is not pinned needs no from_step")
@@ -46,6 +54,7 @@ def forget(tx: Transaction, run: Run, name: str) -> None:
     if is_misfit:
         step.state = types.STEP_STATE_NOT_PERFORMED
         step.result_json = ""
+        step.message_number = 0
     elif not step.HasField("pinned") and step.state != types.STEP_STATE_NOT_PERFORMED:
         raise Conflict(f"{name!r} has no pinned failure to forget")
     step.ClearField("pinned")

@@ -6,7 +6,9 @@ from authority.core.model import limits, values
 from authority.core.model.values import LargeValue
 from authority.core.model.worker import Session
 from authority.core.runs import attempts, effects, pins, steps, waits
+from authority.core.schedules.validate import Creation
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import continuing, spawning, streams
 from worker_sdk import codes
 from worker_sdk.errors import ClockfenceError, InvalidRequest, LimitExceeded
 from worker_sdk.values import MAX_FAILURE_BYTES
@@ -21,7 +23,8 @@ class CheckedRequest:
     request: work.Request
     kind: str | None
     large_value: LargeValue | None = None
-    input_digest: bytes = b""
+    digest: bytes = b""  # Of an effect's input, or of the payload with which a run continues.
+    child: Creation | None = None
     error: ClockfenceError | None = None
 
 
@@ -41,6 +44,8 @@ def _check(checked: CheckedRequest) -> None:
         finish = request.finish
         if finish.retry_after_us:
             limits.check_duration(finish.retry_after_us, "retry_after")
+        if finish.ending == work.Finish.ENDING_CONTINUED:
+            checked.digest = values.digest(finish.result_json, "the payload")
         if finish.result_json:
             checked.large_value = _take_result(finish, "the run's result")
         return
@@ -50,9 +55,13 @@ def _check(checked: CheckedRequest) -> None:
             begin = request.begin_effect
             limits.check_length(begin.version, "the handler's version")
             limits.check_duration(begin.idempotent_for_us, "idempotent")
-            checked.input_digest = values.digest(begin.input_json, f"the input of {begin.name!r}")
+            checked.digest = values.digest(begin.input_json, f"the input of {begin.name!r}")
             if begin.input_json:
                 begin.input_json, checked.large_value = values.split(begin.input_json)
+            if begin.HasField("child"):
+                checked.child = spawning.check(begin.child)
+        case "emit":
+            streams.check(request.emit)
         case "report_effect":
             report = request.report_effect
             limits.check_length(report.name, "a step's name")
@@ -119,10 +128,12 @@ def _lose_result_if_store_is_full(tx: Transaction, checked: CheckedRequest) -> N
 def _decide(tx: Transaction, session: Session, checked: CheckedRequest) -> work.Permit | types.Step | None:
     request = checked.request
     match checked.kind:
+        case "finish" if request.finish.ending == work.Finish.ENDING_CONTINUED:
+            _continue(tx, session, checked)
         case "finish":
             attempts.finish(tx, session, request.lease, request.finish, checked.large_value)
         case "begin_effect":
-            return effects.begin(tx, session, request, checked.input_digest, checked.large_value)
+            return effects.begin(tx, session, request, checked.digest, checked.large_value, checked.child)
         case "report_effect":
             effects.report(tx, session, request, checked.large_value)
         case "record_step":
@@ -131,4 +142,15 @@ def _decide(tx: Transaction, session: Session, checked: CheckedRequest) -> work.
             pins.pin(tx, session, request)
         case "begin_wait":
             return waits.begin(tx, session, request)
+        case "emit":
+            streams.emit(tx, attempts.leased_run(tx, session, request.lease), request)
     return None
+
+
+def _continue(tx: Transaction, session: Session, checked: CheckedRequest) -> None:
+    request = checked.request
+    run = attempts.leased_run(tx, session, request.lease, even_revoked=True)
+    if continuing.may_continue(run):
+        continuing.continue_as_new(tx, run, request.finish, checked.digest, checked.large_value)
+    else:
+        attempts.finish(tx, session, request.lease, work.Finish(ending=work.Finish.ENDING_FAILED), None)

@@ -7,6 +7,7 @@ from authority.core.model.values import LargeValue
 from authority.core.model.worker import Session
 from authority.core.runs import attempts
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import tries
 from worker_sdk import codes
 from worker_sdk.errors import Conflict, InvalidRequest, LimitExceeded, StaleToken
 from worker_sdk.values import MAX_DURATION_US
@@ -19,7 +20,7 @@ def find_or_new(tx: Transaction, run: Run, kind: types.StepKind, name: str, *, o
     limits.check_name(name, "a step's name")
     step = tx.find_step(run, slot_of(kind, name))
     if step is None:
-        _check_room(tx, name, 0)
+        check_room(tx, repr(name), 0)
         limits.check_count(run.step_count + 1, limits.STEPS_PER_RUN, "steps in one run")
         at_once = len(run.open_steps) + opens
         limits.check_count(at_once, limits.OPEN_STEPS_PER_RUN, "effects and waits at once in one run")
@@ -34,15 +35,15 @@ def store_value(tx: Transaction, step: types.Step, value: LargeValue | None) -> 
     """Store a step's large value, if the namespace has room for it."""
     if value is not None:
         if not value.chunks_written:
-            _check_room(tx, step.name, value.size_bytes)
+            check_room(tx, repr(step.name), value.size_bytes)
         tx.store_value(value)
 
 
-def _check_room(tx: Transaction, name: str, large_value_bytes: int) -> None:
+def check_room(tx: Transaction, what: str, large_value_bytes: int) -> None:
     state = tx.state
     if refusal := state.quota.step_refusal(state.pending_bytes, state.step_bytes, large_value_bytes):
         tx.count("work_refused")
-        raise LimitExceeded(f"{name!r} cannot be recorded, because {refusal}")
+        raise LimitExceeded(f"{what} cannot be recorded, because {refusal}")
 
 
 def refuse_if_pinned(tx: Transaction, run: Run, step: types.Step, request: work.Request) -> None:
@@ -71,13 +72,18 @@ def record(tx: Transaction, session: Session, request: work.Request, large_resul
     note_end(tx, step, wanted.duration_us if wanted.HasField("duration_us") else None)
     note_order(step, request.order)
     tx.save_step(run, step)
+    tries.confirm(tx, run, step.name)
     attempts.credit_progress(tx, run, request)
 
 
 def note_order(step: types.Step, order: work.Order) -> None:
-    """A record keeps every completion that it was given, since no other record has them."""
     step.position = order.position
     step.elapsed_us = order.elapsed_us
+    note_completions(step, order)
+
+
+def note_completions(step: types.Step, order: work.Order) -> None:
+    """A record keeps every completion that it was given, since no other record has them."""
     if order.completions:
         known = {completion.position for completion in step.completions}
         step.completions.extend(completion for completion in order.completions if completion.position not in known)

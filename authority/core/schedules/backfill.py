@@ -73,7 +73,7 @@ def fill(tx: Transaction, request: api.BackfillScheduleRequest, planned: Plan, b
     if run is None:
         run = cursors.run_for(tx, cursor, schedule.definition, Span(boundary, boundary, 1))
     else:
-        lifecycle.reopen(run)
+        lifecycle.reopen(tx, run)
         run.definition = schedule.definition
         run.shared_with = cursors.sharers(cursor, schedule.definition)
         run.accepted = tx.state.next_accepted()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from authority.core.model.definition import Definition
 from authority.core.model.record import with_call
 from authority.core.model.schedule import LIVE_STATES, Schedule
-from authority.core.schedules import one_time, ownership, recurring
+from authority.core.schedules import debouncing, one_time, ownership, recurring
 from authority.core.schedules.validate import Creation
 from authority.core.storage import recovery
 from authority.core.storage.transaction import Transaction
@@ -44,7 +44,10 @@ def create(tx: Transaction, wanted: Creation) -> Created:
         raise Conflict(f"a record of {definition.schedule_id!r} cannot be read. Use replace to overwrite it")
     is_live = existing is not None and existing.state in LIVE_STATES
     if wanted.large_payload or not is_live:
-        tx.refuse_if(tx.state.work_refusal)
+        check_room(tx, definition)
+    debounced_until = None
+    if wanted.debounce is not None:
+        wanted, debounced_until = debouncing.limit(tx, existing, wanted)
 
     plan: Plan
     if definition.recurs:
@@ -59,7 +62,21 @@ def create(tx: Transaction, wanted: Creation) -> Created:
         tx.store_value(wanted.large_payload)
     if tx.state.set_aside:
         recovery.discard_set_aside(tx, definition.schedule_id, definition.task_id)
-    return Created(install(tx, existing, definition, plan, wanted.call_id), True, existing is None)
+    if wanted.debounce is None:
+        return Created(install(tx, existing, definition, plan, wanted.call_id), True, existing is None)
+    calls = with_call(existing.calls if existing else (), wanted.call_id, debouncing.CALLS_KEPT)
+    schedule = install(tx, existing, definition, plan, wanted.call_id)
+    schedule.calls = calls
+    tx.save_schedule(schedule)
+    if (run := tx.state.runs.get(schedule.run_id)) is not None:
+        run.debounced_until = debounced_until
+    return Created(schedule, True, existing is None)
+
+
+def check_room(tx: Transaction, definition: Definition) -> None:
+    tx.refuse_if(tx.state.work_refusal)
+    if tx.state.ready.tenants and (tenants := tx.state.ready.tenants.get(definition.action)):
+        tenants.check_room(definition)
 
 
 def install(tx: Transaction, existing: Schedule | None, definition: Definition, plan: Plan, call_id: str) -> Schedule:
@@ -118,7 +135,7 @@ def _next_definition(existing: Schedule, wanted: Creation) -> Definition | None:
         )
     # Replacing a one-time schedule could run it again, so a file adopts only recurring ones.
     is_adopted = definition.recurs and definition.applied_from not in ("", current.applied_from)
-    if wanted.replace and (differences or is_adopted):
+    if wanted.replace and (differences or is_adopted or wanted.debounce is not None):
         return definition
     if existing.state is not ScheduleState.CANCELLED:
         return None

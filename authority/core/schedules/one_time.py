@@ -48,10 +48,11 @@ class Reschedule:
 
     def apply(self, tx: Transaction, schedule: Schedule) -> None:
         run = self.run
-        lifecycle.reopen(run)
+        lifecycle.reopen(tx, run)
         run.definition = schedule.definition
         run.accepted = schedule.accepted
         run.shared_with = ()
+        run.debounced_until = None
         run.schedules = (schedule,)
         lifecycle.set_due(tx, run, self.at)
         schedule.run_id = run.id
@@ -84,7 +85,7 @@ class Join:
         starts_over = _starts_over(run)
         run.cancelled = False
         if run.state is CANCELLED:
-            lifecycle.reopen(run)
+            lifecycle.reopen(tx, run)
         if schedule not in run.schedules:
             run.schedules += (schedule,)
         ownership.follow_first_schedule(run)
@@ -110,7 +111,7 @@ def plan(tx: Transaction, definition: Definition, existing: Schedule | None, wan
     if run is None:
         if has_own_run and tx.find_run(task_id) is not None:
             return _next_version(tx, definition, wanted)
-        return NewRun(task_id, _due(tx, wanted), wanted.has_minted_id and task_id == wanted.definition.schedule_id)
+        return NewRun(task_id, due(tx, wanted), wanted.has_minted_id and task_id == wanted.definition.schedule_id)
 
     if has_own_run or run.definition.schedule_id == definition.schedule_id:
         # If its schedule has been pruned or set aside, the run is all that there is to compare with.
@@ -121,7 +122,7 @@ def plan(tx: Transaction, definition: Definition, existing: Schedule | None, wan
             return _join(tx, definition, run, wanted)
         if run.attempt or run.state not in (READY, CANCELLED) or run.definition.task_id != task_id:
             return _next_version(tx, definition, wanted)
-        return Reschedule(run, _due(tx, wanted))
+        return Reschedule(run, due(tx, wanted))
     if _starts_over(run) and run.definition.task_id == task_id and definition.disagreements(run.definition):
         # The schedules that had this task id have been cancelled, and nothing ran.
         return _next_version(tx, definition, wanted)
@@ -158,7 +159,7 @@ def _replaces_run(run: Run, definition: Definition, wanted: Creation) -> bool:
         raise Conflict(
             f"the run {run.id!r} exists with another {', '.join(differences)}. Use replace to make a new one"
         )
-    return bool(differences)
+    return bool(differences) or wanted.debounce is not None
 
 
 def _join(tx: Transaction, definition: Definition, run: Run, wanted: Creation) -> Join:
@@ -173,7 +174,7 @@ def _join(tx: Transaction, definition: Definition, run: Run, wanted: Creation) -
         )
     if run.pruned and run.state is CANCELLED and run.attempt:
         raise Conflict(f"the run {run.id!r} had started, and the record of what it did has been pruned. Use another id")
-    return Join(run, _due(tx, wanted) if _starts_over(run) else None)
+    return Join(run, due(tx, wanted) if _starts_over(run) else None)
 
 
 def _next_version(tx: Transaction, definition: Definition, wanted: Creation) -> NewRun | Join:
@@ -184,7 +185,7 @@ def _next_version(tx: Transaction, definition: Definition, wanted: Creation) -> 
         if is_anothers and not definition.disagreements(run.definition):
             return _join(tx, definition, run, wanted)
         version += 1
-    return NewRun(run_id, _due(tx, wanted), is_id_unique=False)
+    return NewRun(run_id, due(tx, wanted), is_id_unique=False)
 
 
 def _starts_over(run: Run) -> bool:
@@ -200,6 +201,6 @@ def _add_name(run: Run, schedule_id: str) -> None:
     run.shared_with = (*names, schedule_id)
 
 
-def _due(tx: Transaction, wanted: Creation) -> Utc | None:
+def due(tx: Transaction, wanted: Creation) -> Utc | None:
     """None for an enqueue, which is due at once."""
     return tx.now.need_bound().latest + wanted.delay_us if wanted.delay_us else wanted.at

@@ -27,6 +27,7 @@ class Creation(NamedTuple):
     idempotent: bool
     replace: bool
     dry_run: bool
+    debounce: api.Debounce | None = None
 
 
 def validate(item: api.CreateSchedule, *, is_for_guard: bool = False) -> Creation:
@@ -51,9 +52,23 @@ def validate(item: api.CreateSchedule, *, is_for_guard: bool = False) -> Creatio
             f"the id {definition.task_id!r} has the form of a recurring run's id. Put '@' or '-' before the time"
         )
     idempotent = not named and (item.idempotent if item.HasField("idempotent") else definition.recurs)
-    return Creation(
+    wanted = Creation(
         item.call_id, definition, at, message.delay_us, large_payload, not named, idempotent, item.replace, item.dry_run
     )
+    return _as_debounce(wanted, item.debounce) if item.HasField("debounce") else wanted
+
+
+def _as_debounce(wanted: Creation, debounce: api.Debounce) -> Creation:
+    definition = wanted.definition
+    if (
+        wanted.has_minted_id
+        or definition.type is not ScheduleType.DELAYED
+        or definition.task_id != definition.schedule_id
+    ):
+        raise InvalidRequest("a debounce needs an id and a delay, and takes no task_id")
+    if debounce.HasField("max_wait_us") and limits.check_duration(debounce.max_wait_us, "max_wait") < wanted.delay_us:
+        raise InvalidRequest("max_wait must not be shorter than the delay")
+    return wanted._replace(replace=True, debounce=debounce)
 
 
 def _check_names(message: types.Definition, schedule_id: str) -> None:

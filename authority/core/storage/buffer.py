@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 
+from authority.core.storage.keys import end_of
 from worker_sdk.errors import ClockfenceError, Conflict
 
 T = TypeVar("T")
@@ -58,6 +59,12 @@ class Buffer:
         self.writes[key] = value
         self.reserve(1, len(key) + len(value or b""))
 
+    def delete_under(self, prefix: bytes) -> None:
+        """etcd refuses a batch that both puts and deletes one key, so this takes back the batch's own puts."""
+        for key in [key for key in self.writes if key.startswith(prefix)]:
+            self.writes[key] = None
+        self.write(end_of(prefix), None)
+
     def need(self, *keys: bytes) -> None:
         """Ask for several keys at once, so that one trip to the store serves them all."""
         if missing := [key for key in keys if key not in self.fetched and key not in self.writes]:
@@ -74,3 +81,8 @@ class Buffer:
             return None if data is None else decode(data)
         except UNREADABLE as error:
             raise Unreadable(f"the stored record {key.decode()!r} cannot be read: {error}") from None
+
+    def read_required(self, key: bytes, decode: Callable[[bytes], T]) -> T:
+        if (record := self.read(key, decode)) is None:
+            raise Unreadable(f"the stored record {key.decode()!r} is missing")
+        return record

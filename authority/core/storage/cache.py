@@ -137,6 +137,8 @@ class Cache:
         runs = state.runs_of(task_id)
         if state.head.migrating and any(map(state.is_apart_from_a_schedule, runs)):
             return None  # The migration's last step looks for these in memory.
+        if state.children and any(_is_with_its_family(state, run) for run in runs):
+            return None
         cursor = state.cursors.get(task_id)
         soon = (now.bound.latest if now.bound else now.mark) + 2 * state.quota.horizon_us
         wake_at: Utc | None = None
@@ -208,6 +210,13 @@ class Cache:
         if task.cursor is not None:
             state.timers.discard(task.cursor)
             del state.cursors[task.id]
+
+
+def _is_with_its_family(state: State, run: Run) -> bool:
+    """A child's end must reach its parent in the same commit, and a parent's its children. Neither can read first."""
+    if run.id in state.children:
+        return True
+    return run.parent is not None and (run.parent.id in state.runs or run.parent.id in state.ended_parents)
 
 
 # The time of the first evicted task that is due. Maintenance loads what is due soon, and then moves that time on.

@@ -13,6 +13,7 @@ from authority.core.model.run import FINISHED_STATES, RUNNING, Run
 from authority.core.model.schedule import LIVE_STATES, Schedule
 from authority.core.model.step import slot_of
 from authority.core.model.worker import Claim, Grant
+from authority.core.storage import workflow_codec
 from authority.store.wire import records_pb2 as stored
 from authority.timetable.boundaries import Span
 from worker_sdk import codes
@@ -65,6 +66,10 @@ def describe_progress(run: Run, message: types.Run) -> None:
         message.finished_at_us = int(run.finished_at)
     if run.wake_at is not None:
         message.wake_at_us = int(run.wake_at)
+    if run.is_in_a_workflow:
+        message.parent_id = "" if run.parent is None else run.parent.id
+        message.failure_run_id = run.failure_run_id
+        message.continuations = run.continuations
 
 
 def encode_run(run: Run, written: int = 0) -> bytes:
@@ -102,6 +107,10 @@ def encode_run(run: Run, written: int = 0) -> bytes:
         record.MergeFrom(stored.Run(is_suspect=run.is_suspect, spread=run.spread, stalled=run.stalled))
     if run.waits or run.shared_with or run.calls or run.skipped:
         record.MergeFrom(stored.Run(waits=run.waits, shared_with=run.shared_with, calls=run.calls, skipped=run.skipped))
+    if run.debounced_until is not None:
+        record.debounced_until_us = int(run.debounced_until)
+    if run.is_in_a_workflow:
+        workflow_codec.describe(run, record)
     return record.SerializeToString()
 
 
@@ -153,6 +162,10 @@ def run_of(record: stored.Run) -> Run:
         filed=record.filed,
         pruned=record.pruned,
     )
+    if record.HasField("debounced_until_us"):
+        run.debounced_until = Utc(record.debounced_until_us)
+    if record.depth or record.has_annex or progress.continuations or progress.failure_run_id:
+        workflow_codec.fill_in(run, record)
     if record.HasField("schedule"):
         run.embedded = schedule = _schedule_of(record.schedule, run.definition)
         expect(schedule.id == run.id, "the schedule inside it has another id")

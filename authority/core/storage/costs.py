@@ -6,10 +6,10 @@ Each figure errs high. The invariant checker compares their sum with what each f
 from authority.core.model.cursor import Cursor
 from authority.core.model.run import Run
 from authority.core.model.schedule import Schedule
+from authority.core.model.starts import Starts
 from authority.core.storage.buffer import Buffer
 
 LEASE_BYTES = 700
-STARTS_BYTES = 2000
 GRANT_BYTES = 400
 
 _FIELDS_BYTES = 250  # A record's numbers, digest and framing.
@@ -19,6 +19,9 @@ _USE_BYTES = 150  # The note that a record names a large value, without the reco
 _POSTING_BYTES = 150  # A posting's key, once as a key and once in its filing.
 _USUAL_POSTINGS = 3  # Everything, the action and the state.
 _BYTES_PER_CHARACTER = 4
+_NUMBER_BYTES = 10
+_FAILURE_RUN_WRITES = 6
+_FAILURE_RUN_BYTES = 2000
 
 
 def reserve_run(buffer: Buffer, run: Run) -> None:
@@ -35,6 +38,9 @@ def reserve_run(buffer: Buffer, run: Run) -> None:
     if definition.payload_reference or run.result_json[:1] == "@":
         writes += 2
         size += 2 * (_USE_BYTES + id_bytes)
+    if run.is_in_a_workflow:
+        writes += run.stream is not None
+        size += _workflow_bytes(run) + id_bytes
     own_postings = len(definition.labels)
     if run.id != definition.schedule_id or run.shared_with:
         own_postings += 2 + len(run.shared_with)
@@ -47,6 +53,27 @@ def reserve_run(buffer: Buffer, run: Run) -> None:
         if schedule.filed != run.filed or schedule.definition is not definition:
             reserve_schedule(buffer, schedule, None)
     buffer.reserve(writes + bool(run.claim_record), size)
+
+
+def _workflow_bytes(run: Run) -> int:
+    names = [run.failure_run_id, "" if run.parent is None else run.parent.id]
+    size = _FIELDS_BYTES
+    if run.mailbox is not None:
+        names += run.mailbox.waiting
+        size += _NUMBER_BYTES * run.mailbox.count
+    if run.stream is not None:
+        names += run.stream.open_tries
+    return size + sum([len(name.encode()) + 2 * _NUMBER_BYTES for name in names])
+
+
+def reserve_failure_run(buffer: Buffer, failed: Run, payload_bytes: int) -> None:
+    """The run is made after the batch's last decision, with the labels of the one that failed."""
+    buffer.reserve(_FAILURE_RUN_WRITES, _FAILURE_RUN_BYTES + len(failed.definition.encoded) + payload_bytes)
+
+
+def reserve_starts(buffer: Buffer, name: str, starts: Starts | None) -> None:
+    buckets = 0 if starts is None else len(starts.buckets)
+    buffer.reserve(1, 2 * len(name.encode()) + 2 * _NUMBER_BYTES * (buckets + 2))
 
 
 def release_evicted_run(buffer: Buffer, run: Run) -> None:

@@ -32,8 +32,8 @@ def flush(tx: Transaction) -> dict[bytes, bytes | None]:
         _write_cursor(tx, cursor, filer)
     for lease in tx.dirty_leases.values():
         _write_lease(tx, lease)
-    for action in tx.dirty_starts:
-        _write_starts(tx, action)
+    for name in tx.dirty_starts:
+        _write_starts(tx, name)
     head = tx.state.head
     filer.write(tx.buffer.writes, head, tx.token, tx.now)
     if tx.state.evicted != dict(head.evicted):
@@ -123,6 +123,9 @@ def _write_run(tx: Transaction, run: Run, filer: Filer) -> None:
         _release_claim_record(tx, run)
     if run.filed == tx.token:
         filer.file_run(run, size_bytes)
+        if run.stream is not None:
+            finished_at = max(tx.now.mark, tx.now.guess)
+            tx.buffer.writes[keys.finished_stream(int(finished_at), run.id)] = b"%d" % tx.token
 
 
 def _release_claim_record(tx: Transaction, run: Run) -> None:
@@ -164,10 +167,13 @@ def _write_lease(tx: Transaction, lease: NamedLease) -> None:
     tx.buffer.writes[keys.opened(Kind.LEASE, lease.name)] = record
 
 
-def _write_starts(tx: Transaction, action: str) -> None:
-    starts = tx.state.starts[action]
-    record = stored.Starts(action=action, at_us=[int(at) for at, _ in starts], counts=[count for _, count in starts])
-    tx.buffer.writes[keys.opened(Kind.STARTS, action)] = record.SerializeToString()
+def _write_starts(tx: Transaction, name: str) -> None:
+    record = None
+    if (starts := tx.state.starts.get(name)) is not None:
+        times = [int(at) for at, _ in starts.buckets]
+        counts = [count for _, count in starts.buckets]
+        record = stored.Starts(name=name, at_us=times, counts=counts, period_us=starts.period_us).SerializeToString()
+    tx.buffer.writes[keys.opened(Kind.STARTS, name)] = record
 
 
 def _put(tx: Transaction, kind: Kind, id: str, item: Record, record: bytes) -> None:

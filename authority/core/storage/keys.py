@@ -1,7 +1,7 @@
 """Where each record lives, within its namespace. protos/clockfence/store/records.proto has what each holds.
 
 Unfinished work that a new leader loads:
-  open/KIND/ID              a run, schedule, cursor, named lease or rate limit
+  open/KIND/ID              a run, schedule, cursor, named lease, rate limit or action's `on_failure`
   open/step/RUN\\0SLOT       an intent or a wait
   open/claims/TOKEN         the claims of one batch
 
@@ -20,6 +20,15 @@ Finished work, which is read when asked for:
   history/TOKEN             all that one batch finished, oldest batch first, for pruning
   buried/UNTIL/...          tombstones, by when they may go
 
+A run's annex, which is read when asked for and is pruned with the run:
+  done/annex/RUN\\0child/ID       how a child ended
+  done/annex/RUN\\0message/N      a message that has not been received
+  done/annex/RUN\\0sent/ID        says that a message with this id has come
+  done/annex/RUN\\0sent-at/N      the id in one place of the ring of remembered ids
+  done/annex/RUN\\0stream/OFFSET  stream items, up to that offset
+  done/annex/RUN\\0stream/~OFFSET says that the try which began at that offset is superseded
+  streams/TIME/RUN               the token of the batch that finished a run with a stream, for pruning
+
 Large values:
   value/DIGEST/N            a chunk
   uses/DIGEST/USER          a record that has named the value. The user ~ stands for the value itself.
@@ -31,10 +40,13 @@ from hashlib import blake2b
 
 from authority.clock.units import Utc
 from authority.core.model import values
+from authority.core.model.step import slot_of
+from worker_sdk.wire import types_pb2 as types
 
 EVICTED = b"evicted/"
 WAKES = b"wake/"
 HISTORY = b"history/"
+STREAMS = b"streams/"
 TOMBSTONES = b"buried/"
 VALUES = b"value/"
 USES = b"uses/"
@@ -51,6 +63,8 @@ class Kind(StrEnum):
     CLAIMS = "claims"
     LEASE = "lease"
     STARTS = "starts"
+    ON_FAILURE = "on_failure"
+    ANNEX = "annex"
 
 
 _OPEN = {kind: f"open/{kind}/".encode() for kind in Kind}
@@ -86,6 +100,11 @@ def steps_of(run_id: str) -> bytes:
     return done(Kind.STEP, step_id(run_id, ""))
 
 
+def effects_of(run_id: str) -> bytes:
+    """The prefix of its finished effects, and of the other steps that share their names."""
+    return steps_of(run_id) + slot_of(types.STEP_KIND_EFFECT, "").encode()
+
+
 def step_log(run_id: str) -> bytes:
     """The prefix of that log, which sorts after every step."""
     return steps_of(run_id) + b"~"
@@ -93,6 +112,53 @@ def step_log(run_id: str) -> bytes:
 
 def step_change(run_id: str, token: int, slot: str = "") -> bytes:
     return step_log(run_id) + f"{token:016x}/{slot}".encode()
+
+
+# A run's annex.
+
+
+def annex(run_id: str, name: str = "") -> bytes:
+    return done(Kind.ANNEX, f"{run_id}\0{name}")
+
+
+def child_outcome(run_id: str, child_id: str = "") -> bytes:
+    return annex(run_id, f"child/{child_id}")
+
+
+def message(run_id: str, number: int) -> bytes:
+    return annex(run_id, f"message/{number:x}")
+
+
+def message_id(run_id: str, id: str) -> bytes:
+    return annex(run_id, f"sent/{id}")
+
+
+def message_id_place(run_id: str, place: int) -> bytes:
+    return annex(run_id, f"sent-at/{place:x}")
+
+
+def stream(run_id: str) -> bytes:
+    return annex(run_id, "stream/")
+
+
+def stream_chunk(run_id: str, last_offset: int) -> bytes:
+    return stream(run_id) + b"%016x" % last_offset
+
+
+def chunk_offset(key: bytes) -> int:
+    return int(key[-16:], 16)
+
+
+def superseded_try(run_id: str, try_offset: int) -> bytes:
+    return stream(run_id) + b"~%x" % try_offset
+
+
+def finished_stream(at_us: int, run_id: str = "") -> bytes:
+    return STREAMS + _position(at_us, run_id)
+
+
+def finished_stream_run_id(key: bytes) -> str:
+    return key.decode().split("/", 2)[2]
 
 
 # Evicted work.

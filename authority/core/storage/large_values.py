@@ -15,8 +15,8 @@ GRACE_US = 5 * SECOND_US
 _BATCH_SHARE = 0.6
 
 
-def write(state: State, buffer: Buffer, value: LargeValue, now: Mono) -> None:
-    """Raises BatchFull until every chunk is written."""
+def write(state: State, buffer: Buffer, value: LargeValue, now: Mono, *, has_room: bool = False) -> None:
+    """Raises BatchFull until every chunk is written, unless the caller has reserved room for them all."""
     if value.written_at is not None and now - value.written_at >= GRACE_US:
         value.chunks_written = 0  # The sweep may have taken the earlier chunks.
     value.written_at = state.values_used_at[value.reference] = now
@@ -25,8 +25,16 @@ def write(state: State, buffer: Buffer, value: LargeValue, now: Mono) -> None:
         buffer.write(keys.use(value.reference, keys.ITSELF), value.reference.encode())
         buffer.write(chunk_keys[number], value.chunks[number])
         value.chunks_written += 1
-        if buffer.fullness >= _BATCH_SHARE:
+        if buffer.fullness >= _BATCH_SHARE and not has_room:
             raise BatchFull
+
+
+def read(buffer: Buffer, texts: Sequence[str]) -> list[str | None]:
+    """The values that records hold, with references followed. None stands for one that the store has lost."""
+    chunk_keys = [keys.chunks(text) for text in texts]
+    buffer.need(*(key for some in chunk_keys for key in some))
+    chunks = [b"".join([buffer.read(key, bytes) or b"" for key in some]) for some in chunk_keys]
+    return [values.join(text, data) for text, data in zip(texts, chunks, strict=True)]
 
 
 def note_uses(state: State, buffer: Buffer, user: str, texts: Sequence[str], now: Mono) -> int:

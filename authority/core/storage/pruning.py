@@ -102,13 +102,15 @@ def _prune_run(tx: Transaction, run: Run, tombstones: _Tombstones, puts: bool) -
     # A boundary's run needs no tombstone, because the cursor has passed it.
     group = tombstones.group_for(run.definition.encoded) if run.calls or not run.definition.recurs else None
     # Without a put the head stands still, so a leader that is about to retry this run would not notice.
-    is_retriable = run.step_count and run.state in (FAILED, CANCELLED)
+    is_retriable = (run.step_count or run.has_annex) and run.state in (FAILED, CANCELLED)
     if not puts and (group is not None or _leaves_a_gap(run) or is_retriable):
         return
     if _leaves_a_gap(run):
         _note_gap(tx, run)
     if run.step_count:
         tx.buffer.write(keys.end_of(keys.steps_of(run.id)), None)
+    if run.has_annex:
+        tx.buffer.write(keys.end_of(keys.annex(run.id)), None)
     tx.count("run_pruned")
     if group is None:
         _delete_run(tx, run)
@@ -162,6 +164,15 @@ def _delete_filing(tx: Transaction, filing: stored.Filing) -> None:
             tx.buffer.write(key, None)
     tx.buffer.write(keys.filing(filing.sequence), None)
     tx.state.head.history_bytes -= filing.size_bytes
+
+
+def prune_stream(tx: Transaction, key: bytes, filed: bytes) -> None:
+    """A run that has been retried since keeps its stream, and gets another such key when it ends again."""
+    run_id = keys.finished_stream_run_id(key)
+    with contextlib.suppress(Unreadable):
+        if (run := tx.finished.run(run_id)) is not None and b"%d" % run.filed == filed:
+            tx.buffer.write(keys.end_of(keys.stream(run_id)), None)
+    tx.buffer.write(key, None)
 
 
 def remove_tombstones(tx: Transaction, key: bytes, group: stored.Filing, *, puts: bool = True) -> None:

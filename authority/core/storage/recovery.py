@@ -1,12 +1,11 @@
 """Rebuilds a namespace's state from its open records. One that cannot be read is set aside, and the rest run."""
 
-from collections import deque
-
 from authority.clock.units import Mono, Utc
 from authority.core.dispatch import rewind
 from authority.core.model.definition import Retry
 from authority.core.model.record import Location
 from authority.core.model.run import READY, RUNNING
+from authority.core.model.starts import Starts
 from authority.core.model.step import slot_of
 from authority.core.model.worker import Claimant, NamedLease
 from authority.core.state import State
@@ -19,7 +18,7 @@ from authority.store.wire import records_pb2 as stored
 from worker_sdk.wire import types_pb2 as types
 
 # Each kind needs those before it.
-_ORDER = (Kind.STEP, Kind.RUN, Kind.CLAIMS, Kind.CURSOR, Kind.SCHEDULE, Kind.LEASE, Kind.STARTS)
+_ORDER = (Kind.STEP, Kind.RUN, Kind.CLAIMS, Kind.CURSOR, Kind.SCHEDULE, Kind.LEASE, Kind.STARTS, Kind.ON_FAILURE)
 PREFIXES = {keys.opened(kind, ""): kind for kind in _ORDER}
 """What a new leader must pass to `Recovery.load`, in this order."""
 
@@ -39,6 +38,7 @@ class Recovery:
             Kind.SCHEDULE: self._load_schedule,
             Kind.LEASE: self._load_lease,
             Kind.STARTS: self._load_starts,
+            Kind.ON_FAILURE: self._load_on_failure,
         }
 
     def load(self, prefix: bytes, key: bytes, data: bytes) -> None:
@@ -74,6 +74,9 @@ class Recovery:
                 state.ready.take_key(run.fence_key, run.id)
             if run.state is RUNNING:
                 state.leases.add(run, tx.now.mono)
+        # A parent that cannot be read has not ended, so its children go on.
+        unreadable = (id for id in state.children if keys.opened(Kind.RUN, id) in state.set_aside)
+        state.ended_parents = dict.fromkeys(sorted(state.children.keys() - set(unreadable)))
         for cursor in list(state.cursors.values()):
             cursor.find_next()
             tx.unarmed[cursor] = None
@@ -144,7 +147,15 @@ class Recovery:
 
     def _load_starts(self, id: str, data: bytes) -> None:
         record = stored.Starts.FromString(data)
-        self._state.starts[id] = deque(zip(map(Utc, record.at_us), record.counts, strict=True))
+        starts = Starts(record.period_us, list(zip(map(Utc, record.at_us), record.counts, strict=True)))
+        if starts.period_us and starts.buckets:
+            self._state.starts_to_forget.put(id, starts.forgotten_at)
+        self._state.starts[id] = starts
+
+    def _load_on_failure(self, id: str, data: bytes) -> None:
+        record = stored.OnFailure.FromString(data)
+        expect(record.action == id and record.enqueues, "it does not match its key")
+        self._state.on_failure[id] = record.enqueues
 
 
 def restart_leases(state: State, now: Mono) -> None:

@@ -1,12 +1,13 @@
 """Reads and writes the records of a run's steps."""
 
+import contextlib
 from typing import TYPE_CHECKING
 
 from authority.core.model import values
 from authority.core.model.run import Run
-from authority.core.model.step import slot_of
+from authority.core.model.step import slot_of, was_performed
 from authority.core.storage import keys, large_values
-from authority.core.storage.buffer import BatchFull, Buffer
+from authority.core.storage.buffer import BatchFull, Buffer, Unreadable
 from authority.core.storage.history import ROW_BYTES
 from authority.core.storage.keys import Kind
 from authority.store.wire import records_pb2 as stored
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 def read(buffer: Buffer, run: Run, slot: str) -> stored.Step | None:
     """The record of a finished step."""
     if keys.end_of(keys.steps_of(run.id)) in buffer.writes:
-        raise BatchFull  # This batch is pruning the steps of an earlier run with the same id.
+        raise BatchFull  # This batch is deleting the steps that this id had before.
     if not run.step_count:
         return None
     return buffer.read(keys.done(Kind.STEP, keys.step_id(run.id, slot)), stored.Step.FromString)
@@ -60,6 +61,23 @@ def drop_open(buffer: Buffer, run: Run) -> None:
     for slot in run.open_steps:
         buffer.write(keys.opened(Kind.STEP, keys.step_id(run.id, slot)), None)
     run.open_steps.clear()
+
+
+def delete_all(buffer: Buffer, run: Run) -> None:
+    drop_open(buffer, run)
+    buffer.delete_under(keys.steps_of(run.id))
+
+
+def performed_effects(buffer: Buffer, run: Run) -> list[types.Step]:
+    """In the order in which they began. All that is under `keys.effects_of` must have been fetched."""
+    prefix = keys.effects_of(run.id)
+    effects = []
+    for key in dict.fromkeys(key for key in (*buffer.fetched, *buffer.writes) if key.startswith(prefix)):
+        with contextlib.suppress(Unreadable):  # One damaged record must not end the leader's term.
+            record = buffer.read(key, stored.Step.FromString)
+            if record is not None and was_performed(record.step):
+                effects.append(record.step)
+    return sorted(effects, key=lambda step: (step.sequence, step.position))
 
 
 def logs_changes(run: Run) -> bool:

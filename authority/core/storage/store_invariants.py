@@ -57,6 +57,7 @@ def check(state: State, records: Records) -> list[Task]:
     _check_unique("cursor", [*(one.id for one in cursors), *state.cursors, *(task.id for task in tasks if task.cursor)])
     _check_history(state, folders, runs, schedules, cursors)
     _check_steps(folders[b"done"], every_run)
+    _check_annexes(folders, every_run)
     _check_large_values(records, folders)
     return tasks
 
@@ -128,6 +129,22 @@ def _check_steps(done: Records, runs: list[Run]) -> None:
     owners = {key[len(prefix) :].partition(b"\0")[0].decode() for key in done if key.startswith(prefix)}
     unknown = owners - {run.id for run in runs if run.step_count}
     require(not unknown, f"no run knows of the steps of {unknown}")
+
+
+def _check_annexes(folders: Mapping[bytes, Records], runs: list[Run]) -> None:
+    prefix = keys.done(Kind.ANNEX, "")
+    stored_keys = {key for key in folders[b"done"] if key.startswith(prefix)}
+    owners = {key[len(prefix) :].partition(b"\0")[0].decode() for key in stored_keys}
+    unknown = owners - {run.id for run in runs if run.has_annex}
+    require(not unknown, f"no run knows of the annex of {unknown}")
+    to_prune = {(keys.finished_stream_run_id(key), int(token)) for key, token in folders[b"streams"].items()}
+    for run in runs:
+        if run.mailbox is not None:
+            waiting = {keys.message(run.id, number) for some in run.mailbox.waiting.values() for number in some}
+            found = {key for key in stored_keys if key.startswith(keys.message(run.id, 0)[:-1])}
+            expect_same(f"the messages of {run.id}", found, waiting)
+        if run.stream is not None and run.filed and keys.stream_chunk(run.id, run.stream.length) in stored_keys:
+            require((run.id, run.filed) in to_prune, f"nothing would prune the stream of {run.id}")
 
 
 def _check_large_values(records: Records, folders: Mapping[bytes, Records]) -> None:

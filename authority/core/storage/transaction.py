@@ -5,7 +5,8 @@ calls `save_*`, which marks the object dirty and reserves room for it. `flush` d
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from authority.clock.gate import Now
 from authority.core.dispatch.ready_queue import Work
@@ -19,16 +20,28 @@ from authority.core.model.worker import NamedLease, Session
 from authority.core.query.indexes import Index, work_term
 from authority.core.state import State
 from authority.core.storage import census, costs, keys, large_values, step_records
+from authority.core.storage.annex import Annex
 from authority.core.storage.buffer import BatchFull, Buffer, Unreadable
 from authority.core.storage.cache import Cache
 from authority.core.storage.finished import Finished
 from authority.core.storage.keys import Kind
 from authority.store.wire import records_pb2 as stored
+from worker_sdk.enums import RunState
 from worker_sdk.errors import LimitExceeded, NotFound
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
 _UNSTORED_STEP_BYTES = 16 * 1024  # A run is rewritten when its record undercounts its steps by this much.
+
+
+class Failure(NamedTuple):
+    """A run as it was when it failed or expired. A later command of the same batch may retry it."""
+
+    run: Run
+    state: RunState
+    error: str
+    enqueues: str
+    payload_bytes: int  # The room that the batch has kept for the new run's payload.
 
 
 class Transaction:
@@ -43,6 +56,7 @@ class Transaction:
         # What to say once the batch is durable.
         self.frames: defaultdict[Session, work.AuthorityFrame] = defaultdict(work.AuthorityFrame)
         self.runs_at_rest: list[str] = []
+        self.streams_grown: list[str] = []  # By run id.
         self.leases_granted: list[tuple[str, bytes]] = []  # Each is a name, and its holder's digest.
         self.events: list[tuple[str, dict[str, object]]] = []
 
@@ -51,14 +65,16 @@ class Transaction:
         self.dirty_schedules: dict[str, Schedule] = {}
         self.dirty_cursors: dict[Cursor, None] = {}
         self.dirty_leases: dict[str, NamedLease] = {}
-        self.dirty_starts: list[str] = []
+        self.dirty_starts: dict[str, None] = {}
         self.claimed: list[Run] = []
+        self.failures: list[Failure] = []  # Each needs a run of its `on_failure` action before the flush.
         self.amended_runs: set[str] = set()  # The ids of finished runs, each with a step that a late report changed.
         self.unarmed: dict[Work, None] = {}  # Its timer, and its place in the ready queue, may be out of date.
 
         self.buffer = buffer
         self.cache = Cache(state, buffer)
         self.finished = Finished(buffer)
+        self.annex = Annex(state, buffer, now.mono)
         self._filed_groups: set[tuple[Kind, str, str]] = set()
 
     def is_full(self, share: float = 1) -> bool:
@@ -175,6 +191,13 @@ class Transaction:
     def find_finished_step(self, run: Run, slot: str) -> stored.Step | None:
         return step_records.read(self.buffer, run, slot)
 
+    def find_performed_effects(self, run: Run) -> list[types.Step]:
+        """Only for a run in `failures`, whose steps the node has fetched."""
+        return step_records.performed_effects(self.buffer, run) if run.step_count else []
+
+    def find_values(self, texts: Sequence[str]) -> list[str | None]:
+        return large_values.read(self.buffer, texts)
+
     def run(self, id: str) -> Run:
         if (run := self.find_run(id)) is None:
             raise NotFound(f"there is no run {id!r}")
@@ -189,10 +212,10 @@ class Transaction:
 
     # Changes.
 
-    def store_value(self, value: LargeValue | None) -> None:
+    def store_value(self, value: LargeValue | None, *, has_room: bool = False) -> None:
         """Call this after the last check and before the first change, since a value may take several batches."""
         if value is not None:
-            large_values.write(self.state, self.buffer, value, self.now.mono)
+            large_values.write(self.state, self.buffer, value, self.now.mono, has_room=has_room)
 
     def save_run(self, run: Run) -> None:
         if self.cache.unchanged:
@@ -267,7 +290,11 @@ class Transaction:
         step_records.write(self, run, step, call_id)
         if run.state in FINISHED_STATES:
             self.amended_runs.add(run.id)
-            return
+        else:
+            self.save_growth(run)
+
+    def save_growth(self, run: Run) -> None:
+        """For an unfinished run whose steps or annex have changed. Its own record is rewritten only now and then."""
         if run.step_bytes - run.stored_step_bytes > _UNSTORED_STEP_BYTES:
             self.save_run(run)
         else:
@@ -278,6 +305,11 @@ class Transaction:
         self.keep_in_memory(run.definition.task_id)
         step_records.drop_open(self.buffer, run)
 
+    def delete_steps(self, run: Run) -> None:
+        """Its children's outcomes go with them."""
+        step_records.delete_all(self.buffer, run)
+        self.annex.delete_outcomes(run)
+
     def rearm(self, work: Work) -> None:
         """For a run or cursor whose record stays as it is, but whose timer depends on something that has changed."""
         self.unarmed[work] = None
@@ -286,9 +318,23 @@ class Transaction:
         self.dirty_leases[lease.name] = lease
         self.buffer.reserve(1, costs.LEASE_BYTES)
 
-    def save_starts(self, action: str) -> None:
-        self.dirty_starts.append(action)
-        self.buffer.reserve(1, costs.STARTS_BYTES)
+    def save_starts(self, name: str) -> None:
+        """Call this also when they have been removed from the state."""
+        starts = self.state.starts.get(name)
+        if starts is not None:
+            self.state.starts_to_forget.put(name, starts.forgotten_at)
+        if name not in self.dirty_starts:
+            self.dirty_starts[name] = None
+            costs.reserve_starts(self.buffer, name, starts)
+
+    def save_on_failure(self, action: str) -> None:
+        enqueues = self.state.on_failure.get(action)
+        record = stored.OnFailure(action=action, enqueues=enqueues).SerializeToString() if enqueues else None
+        self.buffer.write(keys.opened(Kind.ON_FAILURE, action), record)
+
+    def save_failure(self, failure: Failure) -> None:
+        self.failures.append(failure)
+        costs.reserve_failure_run(self.buffer, failure.run, failure.payload_bytes)
 
     def load_to_keep(self, task_id: str, found_under: bytes) -> None:
         """Load an evicted task that no command has named. If it is still far off, the flush evicts it again."""

@@ -132,7 +132,7 @@ class Cursor(_message.Message):
     def __init__(self, id: _Optional[str] = ..., position_us: _Optional[int] = ..., anchor_us: _Optional[int] = ..., skips: _Optional[_Iterable[_Union[Skip, _Mapping]]] = ..., definition: _Optional[bytes] = ..., filed: _Optional[int] = ..., pruned_runs: _Optional[_Union[_types_pb2.Span, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("versioned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "step_count", "shared_with", "calls", "filed", "undated", "pruned", "step_bytes", "key_salt", "skipped", "throttled_until_us", "schedule", "written", "is_suspect", "spread", "stalled")
+    __slots__ = ("versioned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "step_count", "shared_with", "calls", "filed", "undated", "pruned", "step_bytes", "key_salt", "skipped", "throttled_until_us", "schedule", "written", "is_suspect", "spread", "stalled", "parent", "depth", "awaits_children", "has_annex", "mailbox", "stream", "debounced_until_us")
     VERSIONED_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
@@ -159,6 +159,13 @@ class Run(_message.Message):
     IS_SUSPECT_FIELD_NUMBER: _ClassVar[int]
     SPREAD_FIELD_NUMBER: _ClassVar[int]
     STALLED_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    DEPTH_FIELD_NUMBER: _ClassVar[int]
+    AWAITS_CHILDREN_FIELD_NUMBER: _ClassVar[int]
+    HAS_ANNEX_FIELD_NUMBER: _ClassVar[int]
+    MAILBOX_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    DEBOUNCED_UNTIL_US_FIELD_NUMBER: _ClassVar[int]
     versioned: VersionedDefinition
     run: _types_pb2.Run
     accepted: int
@@ -185,7 +192,103 @@ class Run(_message.Message):
     is_suspect: bool
     spread: int
     stalled: bool
-    def __init__(self, versioned: _Optional[_Union[VersionedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., step_count: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ..., key_salt: _Optional[int] = ..., skipped: _Optional[_Iterable[str]] = ..., throttled_until_us: _Optional[int] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., written: _Optional[int] = ..., is_suspect: bool = ..., spread: _Optional[int] = ..., stalled: bool = ...) -> None: ...
+    parent: Parent
+    depth: int
+    awaits_children: bool
+    has_annex: bool
+    mailbox: Mailbox
+    stream: Stream
+    debounced_until_us: int
+    def __init__(self, versioned: _Optional[_Union[VersionedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., step_count: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ..., key_salt: _Optional[int] = ..., skipped: _Optional[_Iterable[str]] = ..., throttled_until_us: _Optional[int] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., written: _Optional[int] = ..., is_suspect: bool = ..., spread: _Optional[int] = ..., stalled: bool = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., depth: _Optional[int] = ..., awaits_children: bool = ..., has_annex: bool = ..., mailbox: _Optional[_Union[Mailbox, _Mapping]] = ..., stream: _Optional[_Union[Stream, _Mapping]] = ..., debounced_until_us: _Optional[int] = ...) -> None: ...
+
+class Parent(_message.Message):
+    __slots__ = ("key_salt", "detached", "abandoned")
+    KEY_SALT_FIELD_NUMBER: _ClassVar[int]
+    DETACHED_FIELD_NUMBER: _ClassVar[int]
+    ABANDONED_FIELD_NUMBER: _ClassVar[int]
+    key_salt: int
+    detached: bool
+    abandoned: bool
+    def __init__(self, key_salt: _Optional[int] = ..., detached: bool = ..., abandoned: bool = ...) -> None: ...
+
+class Mailbox(_message.Message):
+    __slots__ = ("topics", "sent", "size_bytes")
+    class Topic(_message.Message):
+        __slots__ = ("name", "waiting")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        WAITING_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        waiting: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[str] = ..., waiting: _Optional[_Iterable[int]] = ...) -> None: ...
+    TOPICS_FIELD_NUMBER: _ClassVar[int]
+    SENT_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    topics: _containers.RepeatedCompositeFieldContainer[Mailbox.Topic]
+    sent: int
+    size_bytes: int
+    def __init__(self, topics: _Optional[_Iterable[_Union[Mailbox.Topic, _Mapping]]] = ..., sent: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+
+class Stream(_message.Message):
+    __slots__ = ("length", "size_bytes", "open_tries", "token", "sequence")
+    class Try(_message.Message):
+        __slots__ = ("call", "first_offset")
+        CALL_FIELD_NUMBER: _ClassVar[int]
+        FIRST_OFFSET_FIELD_NUMBER: _ClassVar[int]
+        call: str
+        first_offset: int
+        def __init__(self, call: _Optional[str] = ..., first_offset: _Optional[int] = ...) -> None: ...
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    OPEN_TRIES_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    length: int
+    size_bytes: int
+    open_tries: _containers.RepeatedCompositeFieldContainer[Stream.Try]
+    token: int
+    sequence: int
+    def __init__(self, length: _Optional[int] = ..., size_bytes: _Optional[int] = ..., open_tries: _Optional[_Iterable[_Union[Stream.Try, _Mapping]]] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ...) -> None: ...
+
+class StreamChunk(_message.Message):
+    __slots__ = ("parts",)
+    class Part(_message.Message):
+        __slots__ = ("call", "try_offset", "values_json")
+        CALL_FIELD_NUMBER: _ClassVar[int]
+        TRY_OFFSET_FIELD_NUMBER: _ClassVar[int]
+        VALUES_JSON_FIELD_NUMBER: _ClassVar[int]
+        call: str
+        try_offset: int
+        values_json: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, call: _Optional[str] = ..., try_offset: _Optional[int] = ..., values_json: _Optional[_Iterable[str]] = ...) -> None: ...
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    parts: _containers.RepeatedCompositeFieldContainer[StreamChunk.Part]
+    def __init__(self, parts: _Optional[_Iterable[_Union[StreamChunk.Part, _Mapping]]] = ...) -> None: ...
+
+class Message(_message.Message):
+    __slots__ = ("value_json",)
+    VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    value_json: str
+    def __init__(self, value_json: _Optional[str] = ...) -> None: ...
+
+class ChildOutcome(_message.Message):
+    __slots__ = ("state", "result_json", "error", "at_us")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    AT_US_FIELD_NUMBER: _ClassVar[int]
+    state: _types_pb2.RunState
+    result_json: str
+    error: str
+    at_us: int
+    def __init__(self, state: _Optional[_Union[_types_pb2.RunState, str]] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., at_us: _Optional[int] = ...) -> None: ...
+
+class OnFailure(_message.Message):
+    __slots__ = ("action", "enqueues")
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    ENQUEUES_FIELD_NUMBER: _ClassVar[int]
+    action: str
+    enqueues: str
+    def __init__(self, action: _Optional[str] = ..., enqueues: _Optional[str] = ...) -> None: ...
 
 class Claims(_message.Message):
     __slots__ = ("groups",)
@@ -253,14 +356,16 @@ class NamedLease(_message.Message):
     def __init__(self, name: _Optional[str] = ..., holder_digest: _Optional[bytes] = ..., token: _Optional[int] = ..., ttl_us: _Optional[int] = ...) -> None: ...
 
 class Starts(_message.Message):
-    __slots__ = ("action", "at_us", "counts")
-    ACTION_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("name", "at_us", "counts", "period_us")
+    NAME_FIELD_NUMBER: _ClassVar[int]
     AT_US_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
-    action: str
+    PERIOD_US_FIELD_NUMBER: _ClassVar[int]
+    name: str
     at_us: _containers.RepeatedScalarFieldContainer[int]
     counts: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, action: _Optional[str] = ..., at_us: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
+    period_us: int
+    def __init__(self, name: _Optional[str] = ..., at_us: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., period_us: _Optional[int] = ...) -> None: ...
 
 class Posting(_message.Message):
     __slots__ = ("ids", "filed_at_us", "latest_us")

@@ -1,0 +1,28 @@
+"""A debounce replaces its schedule on every call. This decides how far that may put off a run."""
+
+from authority.clock.units import Utc
+from authority.core.model.run import READY
+from authority.core.model.schedule import Schedule
+from authority.core.schedules.validate import Creation
+from authority.core.storage.transaction import Transaction
+from worker_sdk.errors import Conflict
+
+CALLS_KEPT = 64
+"""A debounced schedule is replaced so often that it must remember more calls than others, to recognise a retry."""
+
+
+def limit(tx: Transaction, existing: Schedule | None, wanted: Creation) -> tuple[Creation, Utc | None]:
+    """The request with its due time settled, and the time beyond which its run is never put off."""
+    assert wanted.debounce is not None
+    if existing is not None and existing.definition.recurs and existing.state.live:
+        raise Conflict(f"the schedule {existing.id!r} recurs, so it cannot be debounced")
+    pending = None if existing is None else tx.state.runs.get(existing.run_id)
+    limits = []
+    if pending is not None and pending.state is READY and not pending.attempt and pending.debounced_until is not None:
+        limits.append(pending.debounced_until)
+    if not wanted.delay_us:
+        return wanted, min(limits, default=None)
+    now = tx.now.need_bound().latest
+    if wanted.debounce.HasField("max_wait_us"):
+        limits.append(now + wanted.debounce.max_wait_us)
+    return wanted._replace(at=min([now + wanted.delay_us, *limits]), delay_us=0), min(limits, default=None)

@@ -1,0 +1,1 @@
+"""What ties runs together: children, messages, streams, throttles, and the run that follows a failure."""

@@ -1,0 +1,197 @@
+"""Gathers what a handler emits, and sends it in batches. `add` may be called from any thread."""
+
+import asyncio
+import contextvars
+import threading
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Sequence
+from hashlib import blake2b
+from typing import NamedTuple
+
+from worker_sdk import values
+from worker_sdk._attempt import Attempt
+from worker_sdk._replay.turns import Call
+from worker_sdk.context import Try
+from worker_sdk.errors import ClockfenceError, LimitExceeded
+from worker_sdk.wire import types_pb2 as types
+from worker_sdk.wire import worker_pb2 as work
+
+_GAP_S = 0.008  # Between two requests. It bounds the commits that a stream costs, and adds to an item's delay.
+_REQUEST_BYTES = 64 * 1024
+_UNSENT_BYTES = 1024 * 1024
+_PART_BYTES = 300
+
+Send = Callable[[work.Request, int], Awaitable[object]]
+"""Sends a request, together with the completions before a position."""
+
+
+class _Entry(NamedTuple):
+    call: str
+    value_json: str | None  # None says that the call's try has failed.
+    size_bytes: int
+    mark: str = ""  # For the handler's own items: the name of the call that it was last told of,
+    emitted: int = 0  # how many items it has emitted since then,
+    position: int = 0  # and when it was told.
+
+
+class Emitter:
+    def __init__(
+        self, attempt: Attempt, loop: asyncio.AbstractEventLoop, steps: Sequence[types.Step], send: Send
+    ) -> None:
+        self._attempt = attempt
+        self._loop = loop
+        self._send = send
+        self._stored = {step.name: step.emitted for step in steps if step.kind == types.STEP_KIND_EMITTED}
+        self._emitted: Counter[str] = Counter()
+        self._stream_bytes = attempt.delivery.stream_bytes
+        self._lock = threading.Lock()
+        self._unsent: deque[_Entry] = deque()
+        self._unsent_bytes = 0
+        self._added = 0  # These two count entries.
+        self._answered = 0
+        self._sequence = 0
+        self._is_sending = False
+        self._sender: asyncio.Task[None] | None = None
+        self._hurry = asyncio.Event()
+        self._progress = asyncio.Event()
+        self._is_closed = False
+        self._error: ClockfenceError | None = None
+
+    @property
+    def is_crowded(self) -> bool:
+        """True if the caller should `flush` before it emits more."""
+        return self._unsent_bytes >= _UNSENT_BYTES
+
+    def add(self, value_json: str, inside: Try | None, last_told: Call | None) -> None:
+        size_bytes = values.stream_item_bytes(value_json)
+        if len(value_json.encode()) > values.MAX_STREAM_ITEM_BYTES:
+            raise LimitExceeded("a stream item is longer than 128 KiB as JSON")
+        with self._lock:
+            if inside is None:
+                self._add_own(value_json, size_bytes, last_told)
+            elif not inside.is_over:  # A step that has timed out may go on emitting from its thread.
+                self._count(size_bytes)
+                inside.on_failure = self._fail
+                self._queue(_Entry(inside.call, value_json, size_bytes))
+
+    def _add_own(self, value_json: str, size_bytes: int, last_told: Call | None) -> None:
+        """A replay emits the same items after the same calls, and leaves out as many as the stream already has."""
+        mark = _mark_of(last_told)
+        emitted = self._emitted[mark] + 1
+        if emitted > self._stored.get(mark, 0):
+            self._count(size_bytes)
+            self._queue(_Entry("", value_json, size_bytes, mark, emitted, last_told.completed_at if last_told else 0))
+        self._emitted[mark] = emitted
+
+    def _count(self, size_bytes: int) -> None:
+        """A full stream refuses items of any size, so that a replay meets the same refusals."""
+        if self._stream_bytes >= values.MAX_STREAM_BYTES:
+            raise LimitExceeded(values.STREAM_IS_FULL)
+        self._stream_bytes += size_bytes
+
+    def _fail(self, failed: Try) -> None:
+        with self._lock:
+            self._queue(_Entry(failed.call, None, 0))
+
+    def _queue(self, entry: _Entry) -> None:
+        if self._is_closed:
+            return
+        self._unsent.append(entry)
+        self._unsent_bytes += entry.size_bytes
+        self._added += 1
+        if not self._is_sending:
+            self._is_sending = True
+            # The empty context keeps the sender from counting as a branch of the handler.
+            self._loop.call_soon_threadsafe(self._start, context=contextvars.Context())
+
+    # On the loop.
+
+    async def flush(self) -> None:
+        """Wait until all that has been added so far is stored. Raises if it was refused."""
+        added = self._added
+        while self._answered < added and not self._is_closed:
+            self._hurry.set()
+            self._progress.clear()
+            await self._progress.wait()
+        if self._error is not None:
+            raise self._error
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._unsent.clear()
+            self._unsent_bytes = 0
+        self._progress.set()
+        if self._sender is not None and self._sender is not asyncio.current_task():
+            self._sender.cancel()
+
+    def _start(self) -> None:
+        self._sender = asyncio.create_task(self._send_all())
+
+    async def _send_all(self) -> None:
+        try:
+            while entries := self._take():
+                self._hurry.clear()
+                await self._send_batch(entries)
+                self._answered += len(entries)
+                self._progress.set()
+                await self._leave_a_gap()
+        except ClockfenceError as error:
+            self._error = error
+            self._attempt.halt(error, final=isinstance(error, LimitExceeded))
+            self.close()
+        except asyncio.CancelledError:
+            self.close()
+            raise
+
+    async def _leave_a_gap(self) -> None:
+        if not self._hurry.is_set():
+            alarm = self._loop.call_later(self._attempt.link.connection.backoff_s(_GAP_S), self._hurry.set)
+            await self._hurry.wait()
+            alarm.cancel()
+
+    def _take(self) -> list[_Entry]:
+        """As many as one request may hold."""
+        entries: list[_Entry] = []
+        marks: set[str] = set()
+        size_bytes = parts = 0
+        with self._lock:
+            while self._unsent and size_bytes < _REQUEST_BYTES and parts < values.MAX_EMIT_PARTS:
+                if len(marks) == values.MAX_EMIT_MARKS:
+                    break
+                entry = self._unsent.popleft()
+                if _begins_a_part(entry, entries[-1] if entries else None):
+                    parts += 1
+                    size_bytes += _PART_BYTES
+                entries.append(entry)
+                marks.add(entry.mark)
+                size_bytes += entry.size_bytes
+                self._unsent_bytes -= entry.size_bytes
+            self._is_sending = bool(entries)
+        return entries
+
+    async def _send_batch(self, entries: list[_Entry]) -> None:
+        self._sequence += 1
+        emit = work.Emit(sequence=self._sequence)
+        for entry, before in zip(entries, [None, *entries], strict=False):
+            if _begins_a_part(entry, before):
+                emit.parts.add(call=entry.call)
+            if entry.value_json is None:
+                emit.parts[-1].has_failed = True
+            else:
+                emit.parts[-1].values_json.append(entry.value_json)
+        for name, emitted in {entry.mark: entry.emitted for entry in entries if entry.mark}.items():
+            emit.marks.add(name=name, emitted=emitted)
+        # A replay must complete calls in the same order, or it would emit these items after another call.
+        position = max(entry.position for entry in entries) if self._attempt.halted is None else 0
+        await self._send(work.Request(emit=emit), position and position + 1)
+
+
+def _begins_a_part(entry: _Entry, before: _Entry | None) -> bool:
+    return before is None or before.call != entry.call or before.value_json is None
+
+
+def _mark_of(call: Call | None) -> str:
+    if call is None:
+        return "start"
+    return blake2b(f"{call.slot.space}:{call.has_failed}:{call.name}".encode(), digest_size=12).hexdigest()
