@@ -220,6 +220,34 @@ SABOTAGES = {
         "        pass",
         ("--wide",),
     ),
+    "children-outlive-their-parent": Sabotage(
+        "invariant",
+        "authority/core/workflows/family.py",
+        "        state.ended_parents[run.id] = None",
+        "        pass",
+        ("--wide",),
+    ),
+    "cancelled-wait-keeps-its-message": Sabotage(
+        "messages",
+        "authority/core/runs/pins.py",
+        "    if step.message_number and wanted.failure.cancelled:",
+        "    if False:",
+        ("--programs",),
+    ),
+    "message-id-is-ignored": Sabotage(
+        "messages",
+        "authority/core/workflows/messages.py",
+        "    if tx.annex.has_message_id(run, message.id):",
+        "    if tx.annex.has_message_id(run, message.id) is None:",
+        ("--programs",),
+    ),
+    "replay-emits-again": Sabotage(
+        "stream",
+        "worker_sdk/_workflow/emitter.py",
+        "        if emitted > self._stored.get(mark, 0):",
+        "        if True:",
+        ("--programs",),
+    ),
 }
 
 

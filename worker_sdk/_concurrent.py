@@ -3,14 +3,13 @@
 import asyncio
 import contextvars
 import inspect
-from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from worker_sdk._finish import is_final
 from worker_sdk._replay import frames
 from worker_sdk._replay.frames import Task
+from worker_sdk._replay.groups import Group, Member, memberships
 from worker_sdk._replay.history import Slot
 from worker_sdk._replay.replayer import Replayer
 from worker_sdk.errors import InvalidRequest
@@ -25,30 +24,9 @@ _RECEIVE = "Run.receive"
 _WAITS = ("Run.sleep", "Run.sleep_until", "Run.wait_for_event", "Run.throttle", _RECEIVE, _CHILD_WAIT)
 
 
-@dataclass(eq=False)
-class _Group:
-    """One select or one gather."""
-
-    select: str = ""
-    acting: "_Member | None" = None  # The one branch of a select that has asked for an effect.
-    waiting: Counter["_Member"] = field(default_factory=Counter)
-    has_failed: bool = False
-    receives: bool = False  # True if one of its calls is a wait for a message.
-
-
-@dataclass(eq=False)
-class _Member:
-    group: _Group
-    is_bare_wait: bool
-    task: Task | None = None
-
-
-_memberships: contextvars.ContextVar[tuple[_Member, ...]] = contextvars.ContextVar("clockfence_groups", default=())
-
-
 def select_name() -> str:
     """Of the select whose choice is the wait that is being made. A wait within a longer branch decides nothing."""
-    members = _memberships.get()
+    members = memberships.get()
     return members[-1].group.select if members and members[-1].is_bare_wait else ""
 
 
@@ -58,7 +36,7 @@ def join() -> object:
     assert task is not None
     if _qualified_name(task.get_coro()) != _CHILD_WAIT:
         return None
-    members = _memberships.get()
+    members = memberships.get()
     if members and members[-1].task is task:
         return None if members[-1].group.select else members[-1].group
     return frames.gathering(task)
@@ -69,7 +47,7 @@ def _qualified_name(call: object) -> str:
 
 
 def note_effect(name: str) -> None:
-    for member in _memberships.get():
+    for member in memberships.get():
         group = member.group
         if group.select and group.acting not in (None, member):
             raise InvalidRequest(
@@ -88,13 +66,15 @@ class Waiting:
     """Around a wait, so that a gather in which something has failed does not wait for it."""
 
     def __enter__(self) -> None:
-        if any(member.group.has_failed for member in _memberships.get()):
-            raise asyncio.CancelledError
-        for member in _memberships.get():
+        for member in memberships.get():
+            if member.group.has_failed:
+                member.is_closed = True
+                raise asyncio.CancelledError
+        for member in memberships.get():
             member.group.waiting[member] += 1
 
     def __exit__(self, *exc_info: object) -> None:
-        for member in _memberships.get():
+        for member in memberships.get():
             member.group.waiting[member] -= 1
 
 
@@ -115,7 +95,7 @@ def discard(calls: Collection[object]) -> None:
 
 async def first_of(replayer: Replayer, name: str, calls: Mapping[str, Awaitable[Any]]) -> tuple[str, Any]:
     """Cancels the rest. An effect that has started cannot be cancelled: it is awaited, and wins if it is performed."""
-    group = _Group(select=name)
+    group = Group(select=name)
     tasks = {label: _start(call, group) for label, call in calls.items()}
     record = replayer.history.records.get(Slot.of(types.STEP_KIND_STEP, name))
     recorded = decode_json(record.result_json) if record is not None else None
@@ -135,9 +115,9 @@ async def first_of(replayer: Replayer, name: str, calls: Mapping[str, Awaitable[
         _abandon(tasks.values())
 
 
-async def all_of(calls: Sequence[Awaitable[Any]]) -> list[Any]:
+async def all_of(replayer: Replayer, calls: Sequence[Awaitable[Any]]) -> list[Any]:
     """After a failure, steps and effects are left to finish, and a branch that waits is cancelled."""
-    group = _Group()
+    group = Group()
     tasks = [_start(call, group) for call in calls]
     errors: list[BaseException] = []
 
@@ -147,7 +127,9 @@ async def all_of(calls: Sequence[Awaitable[Any]]) -> list[Any]:
         errors.append(error)
         if not group.has_failed:
             group.has_failed = True
+            group.cause = replayer.conductor.reacting_to
             for member in +group.waiting:
+                member.is_closed = True
                 if member.task is not None:
                     member.task.cancel()
 
@@ -159,13 +141,13 @@ async def all_of(calls: Sequence[Awaitable[Any]]) -> list[Any]:
     return [task.result() for task in tasks]
 
 
-def _start(call: Awaitable[Any], group: _Group) -> Task:
+def _start(call: Awaitable[Any], group: Group) -> Task:
     if isinstance(call, asyncio.Task):
         return call
-    member = _Member(group, is_bare_wait=_qualified_name(call) in _WAITS)
+    member = Member(group, is_bare_wait=_qualified_name(call) in _WAITS)
     group.receives |= _qualified_name(call) == _RECEIVE
     context = contextvars.copy_context()
-    context.run(_memberships.set, (*_memberships.get(), member))
+    context.run(memberships.set, (*memberships.get(), member))
     member.task = asyncio.create_task(call if inspect.iscoroutine(call) else _awaiting(call), context=context)
     return member.task
 

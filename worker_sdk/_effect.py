@@ -17,7 +17,7 @@ from worker_sdk._replay.replayer import Replayer
 from worker_sdk._replay.turns import Call
 from worker_sdk._threads import invoke
 from worker_sdk._typed import Codec
-from worker_sdk.context import Scope, scope
+from worker_sdk.context import Scope, has_emitted, scope
 from worker_sdk.errors import (
     ClockfenceError,
     ClockUncertain,
@@ -221,7 +221,7 @@ class Effect:
         return await self._record(result, reconciled=True)
 
     async def _record(self, result: object, reconciled: bool = False) -> types.Step:
-        if self._attempt.emitter is not None:
+        if self._attempt.emitter is not None and has_emitted():
             with contextlib.suppress(ClockfenceError):  # An effect that has happened is reported whatever else fails.
                 await self._attempt.emitter.flush()
         try:

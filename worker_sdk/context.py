@@ -58,6 +58,12 @@ class Inside:
             self._try.on_failure(self._try)
 
 
+def has_emitted() -> bool:
+    """Has the function of the call in hand added to the run's stream?"""
+    here = scope.get()
+    return here is not None and here.inside is not None and here.inside.on_failure is not None
+
+
 def current_run() -> "Run | SyncRun | None":
     """What the handler was given, in its tasks, steps and effects. None elsewhere, as in a thread that it starts."""
     here = scope.get()

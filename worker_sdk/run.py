@@ -424,7 +424,7 @@ class Run(Facts):
 
     async def gather(self, *calls: Branch) -> list[Any]:
         """The calls' values, in order. If any fails, the first failure is raised once no step or effect is running."""
-        return await _concurrent.all_of(_concurrent.awaitables(calls, "gather"))
+        return await _concurrent.all_of(self._replayer, _concurrent.awaitables(calls, "gather"))
 
     # What all calls share.
 

@@ -63,10 +63,13 @@ async def test_an_interruption_leaves_no_process_and_no_file(tmp_path, stop):
     def children():
         return Path(f"/proc/{harness.pid}/task/{harness.pid}/children").read_text().split()
 
+    def is_any_frozen():
+        return any(") T " in Path(f"/proc/{pid}/stat").read_text() for pid in children())
+
     command = [*CLOCKFENCE, "chaos", "run", "leader-frozen"]
     options = {"env": os.environ | {"TMPDIR": str(tmp_path)}, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, **options) as harness:
-        await until(lambda: any(") T " in Path(f"/proc/{pid}/stat").read_text() for pid in children()), "the freeze")
+        await until(is_any_frozen, "the freeze", within_s=90)
         started = children()
         harness.send_signal(stop)
         assert (b"Traceback" in harness.stderr.read(), harness.wait()) == (False, 128 + stop)

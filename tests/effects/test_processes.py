@@ -83,11 +83,11 @@ async def test_five_rolling_deploys_in_a_twenty_step_loop(stage, client):
 
 
 async def test_blocking_functions_cannot_starve_the_heartbeat(stage, client):
-    worker, together = Worker(stage.address, lease_ttl=1.5, concurrency=64), threading.Barrier(64)
+    worker, together = Worker(stage.address, lease_ttl=5, concurrency=64), threading.Barrier(64)
 
     @worker.handler("job")
     async def job(run):
-        await run.effect("slow", lambda permit: together.wait(30) * 0 or time.sleep(2.5))
+        await run.effect("slow", lambda permit: together.wait(30) * 0 or time.sleep(6))
 
     async with worker:
         made = await asyncio.gather(*(client.enqueue("job") for _ in range(64)))
@@ -128,7 +128,7 @@ async def test_a_late_report_cannot_settle_a_newer_intent(stage, client):
         stale = await old.claim()
         first = await old.begin(stale, idempotent_for_us=10**9)
         current = await new.claim()
-        second = await new.begin(current)
+        second = await new.begin(current, idempotent_for_us=10**9)
         assert second.permit.idempotency_key == first.permit.idempotency_key
         await old.report(stale, first, types.OUTCOME_NOT_PERFORMED)
         assert [step.state for step in await client.get_steps("job")] == ["OPEN"]

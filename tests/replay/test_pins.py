@@ -397,3 +397,26 @@ def test_a_timeout_between_calls_that_does_not_come_again_holds_the_run(job):
 
     assert "a timeout outside any durable call" in job.start(handler).error
     assert job.paid == ["invoice"]
+
+
+def test_what_a_failed_gather_cancels_later_is_not_pinned_without_that_failure(job):
+    async def handler(run):
+        async def racing():
+            await run.step("first", job.answers("first"))
+            await run.step("second", job.answers("second"))
+            tasks = [asyncio.create_task(call) for call in (run.effect("pay", job.pays("pay")), run.sleep("nap", 1))]
+            try:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                done.pop().result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+
+        async def going_on():
+            for number in range(5):
+                await run.step(f"step{number}", job.answers("step"))
+
+        await run.gather(run.step("flaky", job.answers("flaky", OSError())), racing(), going_on())
+
+    assert job.start(handler).state == "SUCCEEDED"
+    assert job.paid == ["pay"]

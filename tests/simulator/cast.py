@@ -85,7 +85,7 @@ class EagerPrefetcher(Prefetcher):
 class SimulatedWorker:
     """A worker. Without a handler of the story's own, it follows the story's scripts."""
 
-    def __init__(self, story, handler=None, concurrency=3, **options):
+    def __init__(self, story, handler=None, concurrency=3, others=(), per_action=None, **options):
         self._story, self._witness = story, story.witness
         self.process = story.universe.process(f"worker{next(story.lives)}", drift_ppm=700)
         self._worker = Worker(
@@ -93,7 +93,9 @@ class SimulatedWorker:
         )
         self._worker.connection = SimulatedConnection(story.network, self.process)
         self._worker._watching = lambda executor: contextlib.nullcontext()  # The watchdog is a thread, on real time.
-        self._worker.handler("job", **options)(handler or self._handle)
+        self._worker.handler("job", concurrency=per_action, **options)(handler or self._handle)
+        for action, other in others:
+            self._worker.handler(action)(other)
         self.dismissed = asyncio.Event()
         story.watch(self.process.create_task(self._serve()))
 

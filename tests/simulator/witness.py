@@ -142,6 +142,9 @@ class Witness:
         late_us = self._universe.true_us - self.expires_us.get(run.payload, float("inf"))
         self.demand(late_us < 0, "P2", "%s %s %s us after its expiry", run.id, did, late_us)
 
+    def record_of(self, run_id):
+        return self._records[run_id]
+
     def is_over(self, run_id):
         return run_id in self.runs and self.runs[run_id].state in _OVER
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from worker_sdk._attempt import Attempt
+from worker_sdk._replay import groups
 from worker_sdk._replay.branches import Branches
 from worker_sdk._replay.conductor import Conductor
 from worker_sdk._replay.frames import Timer
@@ -57,7 +58,7 @@ class Cancellations:
         return call.stage is Stage.ANSWERED and isinstance(winner, Call) and winner.may_have_acted
 
     async def _note_failure(self, call: Call) -> None:
-        cause = self._conductor.reacting_to
+        cause = groups.cause_of_closing() or self._conductor.reacting_to
         failure = self._conductor.fail(call, None)
 
         def find_cause() -> None:

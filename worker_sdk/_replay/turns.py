@@ -46,6 +46,8 @@ class Call:
     is_recorded_as_completed: bool = False
     may_have_acted: bool = False
     has_failed: bool = False
+    may_be_taken_back: bool = False
+    """It completed beside an effect. If the handler then cancels that, a replay must tell it the effect first."""
 
     @property
     def is_wait(self) -> bool:
@@ -72,6 +74,7 @@ class Turns:
         self.is_replaying = bool(history.unasked)
         self.calls: dict[Slot, Call] = {}
         self._stages: defaultdict[Stage, dict[Call, None]] = defaultdict(dict)
+        self._effects_in_hand: set[Call] = set()
         self._moments = history.moments[::-1]  # The next is last.
         self._answers: list[tuple[_Precedence, int, int, Call]] = []
         self._arrivals = itertools.count()
@@ -89,6 +92,8 @@ class Turns:
         call.stage = stage
         if stage is not Stage.OVER:
             self._stages[stage][call] = None
+        else:
+            self._effects_in_hand.discard(call)
 
     # What happens to a call.
 
@@ -97,6 +102,8 @@ class Turns:
         record = self.history.records.get(slot)
         call = self.calls[slot] = Call(kind, name, slot, record)
         self.move(call, Stage.QUEUED)
+        if kind == types.STEP_KIND_EFFECT:
+            self._effects_in_hand.add(call)
         if record is None:
             return call
         if self.history.unasked.pop(slot, None) is not None:
@@ -140,6 +147,7 @@ class Turns:
         if call.position and not call.completed_at:
             call.completed_at = self._next_position()
         self.move(call, Stage.OVER)
+        call.may_be_taken_back = bool(self._effects_in_hand)
 
     def _queue_answer(self, call: Call, precedence: _Precedence, key: int) -> None:
         self.move(call, Stage.ANSWERED)

@@ -31,7 +31,7 @@ class _Entry(NamedTuple):
     size_bytes: int
     mark: str = ""  # For the handler's own items: the name of the call that it was last told of,
     emitted: int = 0  # how many items it has emitted since then,
-    position: int = 0  # and when it was told.
+    position: int = 0  # and when it was told, if that order may be stored.
 
 
 class Emitter:
@@ -80,7 +80,8 @@ class Emitter:
         emitted = self._emitted[mark] + 1
         if emitted > self._stored.get(mark, 0):
             self._count(size_bytes)
-            self._queue(_Entry("", value_json, size_bytes, mark, emitted, last_told.completed_at if last_told else 0))
+            position = 0 if last_told is None or last_told.may_be_taken_back else last_told.completed_at
+            self._queue(_Entry("", value_json, size_bytes, mark, emitted, position))
         self._emitted[mark] = emitted
 
     def _count(self, size_bytes: int) -> None:
@@ -182,7 +183,7 @@ class Emitter:
                 emit.parts[-1].values_json.append(entry.value_json)
         for name, emitted in {entry.mark: entry.emitted for entry in entries if entry.mark}.items():
             emit.marks.add(name=name, emitted=emitted)
-        # A replay must complete calls in the same order, or it would emit these items after another call.
+        # A replay that completed calls in another order could emit these items after another call, and so again.
         position = max(entry.position for entry in entries) if self._attempt.halted is None else 0
         await self._send(work.Request(emit=emit), position and position + 1)
 

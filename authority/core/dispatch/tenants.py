@@ -30,7 +30,8 @@ class Tenants:
     def tenant_of(self, work: Work) -> str:
         if isinstance(work, Run):
             return self._tenant_in(work.definition)
-        return self._tenant_in((work.newest_active or work.schedules[0]).definition)
+        # A cursor that has just lost its last active schedule leaves the queue before the next dispatch.
+        return _SHARED if (schedule := work.newest_active) is None else self._tenant_in(schedule.definition)
 
     def _tenant_in(self, definition: Definition) -> str:
         for name, value in definition.labels:

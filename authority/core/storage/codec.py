@@ -87,7 +87,7 @@ def encode_run(run: Run, written: int = 0) -> bytes:
         describe_retry(run.retry, record.retry)
     if run.key_salt:
         record.key_salt = run.key_salt
-    if run.step_count:
+    if run.step_count or run.step_bytes:
         record.step_count = run.step_count
         record.step_bytes = run.step_bytes
     if run.key_held_since is not None:

@@ -7,7 +7,7 @@ from functools import partial
 from tests.simulator.replay import programs
 from tests.simulator.replay.oracle import DOUBT
 from tests.simulator.replay.provider import Declined, LookupFailed
-from worker_sdk import ClockfenceError
+from worker_sdk import ChildFailed, ClockfenceError
 
 FIRST, EDITED, MENDED = range(3)
 """The revisions of a program. The last one declares the renames that the second one left undeclared."""
@@ -60,7 +60,12 @@ class Branch:
         run, provider, name = self._run, self._story.provider, self._name(node)
         match node:
             case programs.Step():
-                return run.step(name, partial(provider.look_up, run.id, name, node, tuple(self.facts)))
+                return run.step(name, partial(provider.look_up, run, name, node, tuple(self.facts)))
+            case programs.Receive():
+                self._story.mail.send_sometime(node.name, name)
+                return run.receive(node.name, node.timeout)
+            case programs.Throttle():
+                return run.throttle(name, key="model", limit=(1, 0.4))
             case programs.Sleep():
                 return run.sleep(name, node.seconds)
             case programs.Wait():
@@ -90,17 +95,19 @@ class Branch:
             self._story.oracle.told(self._run.id, self._name(node), repr(error))
             raise
         except TimeoutError:
-            if not isinstance(node, programs.Wait):
+            if not isinstance(node, programs.Wait | programs.Receive):
                 raise
             answer = "no event"
         if isinstance(node, programs.Effect):
             self._story.oracle.told_performed(self._run.id, self._name(node))
+        self._story.mail.note_told(self._run, answer)
         self._learn(self._name(node), answer)
+        await self._story.reader.emit(self._run, self._name(node))
 
     async def _step(self, node):
         await self._answer(node, self._call(node))
 
-    _sleep = _wait = _step
+    _sleep = _wait = _receive = _throttle = _step
 
     async def _effect(self, node):
         patched = node.edit == "patch" and self._revision != FIRST and await self._run.patched(self._name(node))
@@ -238,6 +245,27 @@ class Branch:
                 self._learn(self._name(node), order)
         self._join(*branches)
 
+    async def _family(self, node):
+        run, name = self._run, self._name(node)
+        children = []
+        for number, fails in enumerate(node.failing):
+            child_name = f"{name}/{number}"
+            payload = {"child": child_name, "fails": fails}
+            children.append(await run.spawn(child_name, "job", payload, retry=self._story.retry))
+            self._learn(child_name, children[-1].id)
+        try:
+            if node.style == "select":
+                outcome = await run.select(name, first=children[0].result(), late=run.sleep(f"{name}/late", 0.2))
+            elif node.style == "in turn":
+                outcome = [await child.result() for child in children]
+            else:
+                outcome = await (run if node.style == "run.gather" else asyncio).gather(
+                    *(child.result() for child in children)
+                )
+        except ChildFailed as failed:
+            outcome = failed.child_id
+        self._learn(name, outcome)
+
     async def _race(self, node):
         if node.style != "wait, then finish":
             for call, other_sequel in zip(node.calls, reversed(node.sequels), strict=True):
@@ -249,11 +277,13 @@ class Branch:
 
     async def _select(self, node):
         try:
-            label, _ = await self._run.select(
+            label, value = await self._run.select(
                 self._name(node), a=self._call(node.calls[0]), b=self._call(node.calls[1])
             )
         except TimeoutError as error:
-            return next(number for number, call in enumerate(node.calls) if repr(self._name(call)) in str(error))
+            names = [call.name if isinstance(call, programs.Receive) else self._name(call) for call in node.calls]
+            return next(number for number, name in enumerate(names) if repr(name) in str(error))
+        self._story.mail.note_told(self._run, value)
         return "ab".index(label)
 
     async def _first_completed(self, node):
@@ -311,4 +341,4 @@ def _leaves(error):
 
 
 def _ends_durably(block):
-    return isinstance(block[-1], programs.Step | programs.Effect | programs.Sleep | programs.Wait)
+    return isinstance(block[-1], programs.Step | programs.Effect | programs.Sleep | programs.Wait | programs.Receive)

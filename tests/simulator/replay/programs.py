@@ -31,6 +31,28 @@ class Wait:
 
 
 @dataclass(frozen=True)
+class Receive:
+    """Its name is its topic, so in a loop it takes one topic's messages in turn."""
+
+    name: str
+    timeout: float | None
+
+
+@dataclass(frozen=True)
+class Throttle:
+    name: str
+
+
+@dataclass(frozen=True)
+class Family:
+    """Children are spawned, and then awaited in one of the styles. Each pays, unless it is to fail."""
+
+    name: str
+    style: str
+    failing: list
+
+
+@dataclass(frozen=True)
 class Pause:
     """Work that is not recorded, and that takes a different time on each pass."""
 
@@ -122,6 +144,7 @@ class Unstorable:
 FAN_OUT_STYLES = ("gather", "gather, then raise", "task group", "as completed", "run.gather")
 RACE_STYLES = ("wait, then cancel", "wait, then finish", "select")
 TIMEOUT_STYLES = ("wait_for", "timeout", "wait", "shield", "queue")
+JOIN_STYLES = ("run.gather", "gather", "in turn", "select")
 _TIMEOUTS_S = (0.004, 0.15, 0.6)
 
 
@@ -139,6 +162,7 @@ class Generator:
 
     def _block(self, depth):
         makers = [self._step, self._effect, self._effect, self._sleep, self._wait, Pause]
+        makers += [self._random.choice((self._throttle, self._family))]
         if depth:
             makers += [self._timeout, self._race, self._agent, self._approval, self._unstorable, self._fallback]
             makers += [lambda make=make: make(depth - 1) for make in (self._choice, self._loop, self._try)]
@@ -157,7 +181,15 @@ class Generator:
         return Sleep(self._name("sleep"), self._random.choice((0, 0.1, 0.5)))
 
     def _wait(self):
-        return Wait(self._name("event"), self._random.choice((None, 0.3)))
+        kind, name = self._random.choice(((Wait, "event"), (Receive, "topic")))
+        return kind(self._name(name), self._random.choice((None, 0.3)))
+
+    def _throttle(self):
+        return Throttle(self._name("throttle"))
+
+    def _family(self):
+        failing = [self._random.random() < 0.2 for _ in range(self._random.randint(1, 3))]
+        return Family(self._name("family"), self._random.choice(JOIN_STYLES), failing)
 
     def _choice(self, depth):
         return Choice(self._name("model"), [self._block(depth), self._block(depth)])
@@ -190,7 +222,9 @@ class Generator:
         first = self._random.choice((self._step, self._effect, self._wait, self._wait))
         calls = [first(), self._random.choice((self._step, self._sleep, self._sleep, self._wait))()]
         self._random.shuffle(calls)
-        return Race(self._name("race"), self._random.choice(RACE_STYLES), calls, [self._effect(), self._effect()])
+        may_select = set(map(type, calls)) != {Effect, Receive}
+        style = self._random.choice([style for style in RACE_STYLES if may_select or style != "select"])
+        return Race(self._name("race"), style, calls, [self._effect(), self._effect()])
 
     def _agent(self):
         return Agent(self._name("agent"), self._effect(often_fails=True))

@@ -32,13 +32,15 @@ class Provider:
         await self._take_time()
         return {"pick": self._random.randrange(2), "serial": next(self._serials)}
 
-    async def look_up(self, run_id, name, node, facts):
-        """The result is a tuple, which comes back from JSON as a list."""
-        self._story.oracle.called(run_id, name, facts)
+    async def look_up(self, run, name, node, facts):
+        """The result is a tuple, which comes back from JSON as a list. It is emitted first, as a model's would be."""
+        self._story.oracle.called(run.id, name, facts)
+        result = name, next(self._serials)
+        await run.emit(result)
         await self._take_time()
         if self._fails(node):
             raise LookupFailed(name, next(self._serials))
-        return name, next(self._serials)
+        return result
 
     async def perform(self, permit, name, node, facts):
         story = self._story

@@ -11,6 +11,7 @@ from tests.simulator.replay.interpreter import EDITED, FIRST, MENDED, Branch
 from tests.simulator.replay.oracle import Oracle
 from tests.simulator.replay.programs import Generator
 from tests.simulator.replay.provider import Provider
+from tests.simulator.replay.workflows import Mail, Reader, be_a_child
 from tests.simulator.story import Story
 from worker_sdk import Conflict, NotFound, Retry
 from worker_sdk.wire import types_pb2 as types
@@ -53,6 +54,9 @@ class ReplayStory(Story):
         self.provider = Provider(self)
         self.program = Generator(self.random).program()
         self.revision = FIRST
+        self.retry = _RETRY
+        self.mail = Mail(self, _RUN_ID)
+        self.reader = Reader(self, _RUN_ID)
         self._passes = 0
         self._events = set()
 
@@ -64,9 +68,12 @@ class ReplayStory(Story):
         revision = self.revision
 
         async def handle(run):
+            if run.parent_id:
+                return await be_a_child(self, run)
             self._passes += 1
             self.say(run.id, "token %d starts revision %d", run.token, revision)
-            await Branch(self, run, revision).block(self.program)
+            await self.mail.converse(run)
+            return await Branch(self, run, revision).block(self.program)
 
         return SimulatedWorker(self, handle, version=str(revision))
 
@@ -82,16 +89,21 @@ class ReplayStory(Story):
         async def send():
             await asyncio.sleep(self.random.choice((0, 0.1, 0.6, 1.5)))
             with contextlib.suppress(Conflict):
-                self.say("director", "sent %s: %s", name, await self._operator.send_event(run_id, name, "yes"))
+                self.say("director", "sent %s: %s", name, await self.operator.send_event(run_id, name, "yes"))
 
         if name not in self._events:
             self._events.add(name)
-            self._director.after(0, lambda: self.watch(self._director.create_task(send())))
+            self.in_background(send())
+
+    def in_background(self, coroutine):
+        self._director.after(0, lambda: self.watch(self._director.create_task(coroutine)))
 
     async def _direct(self):
         self.say("director", "%s", self.program)
-        self._operator = self._client()
-        await self._operator.enqueue("job", "job", id=_RUN_ID, retry=_RETRY)
+        self.operator = self._client()
+        await self.operator.enqueue("job", {"heard": []}, id=_RUN_ID, retry=_RETRY)
+        self.in_background(self.mail.talk())
+        following = asyncio.create_task(self.reader.follow())
         await asyncio.gather(*(self._fault(_FAULTS) for _ in range(self.random.randint(1, 4))))
         self.stormy = False
         self.say("director", "the faults have stopped")
@@ -108,6 +120,10 @@ class ReplayStory(Story):
             self.faults["pins_behind_a_queue"] += 1
             return
         self.universe.demand(run.state == types.RUN_STATE_SUCCEEDED, "P8", "the run is left %s: %s", state, run.error)
+        if run.state == types.RUN_STATE_SUCCEEDED:
+            await following
+            self.mail.check(self.witness.record_of(_RUN_ID))
+            await self.reader.check(self.witness.record_of(_RUN_ID))
 
     def _is_pinned_behind_a_queue(self, run):
         """The SDK cannot tell what a task does with a failure that it takes from a queue, so rule 2 pins it."""
@@ -125,13 +141,13 @@ class ReplayStory(Story):
 
     async def _settle(self):
         """Do what the run's explanation asks of an operator."""
-        explanation = await self._operator.explain(_RUN_ID)
+        explanation = await self.operator.explain(_RUN_ID)
         self.say("director", "reads: %s", explanation.why)
         for step in explanation.steps:
             is_needed = step.lost and f"{step.name!r}" in explanation.why
             if step.kind == "effect" and (step.state == "OPEN" or is_needed):
                 receipt = self.provider.receipts.get(step.idempotency_key)
-                await self._operator.resolve(_RUN_ID, step.name, performed=bool(receipt), result=receipt)
+                await self.operator.resolve(_RUN_ID, step.name, performed=bool(receipt), result=receipt)
         if "was=" in explanation.why:
             await self._lift_hold(explanation.run)
 
@@ -141,10 +157,10 @@ class ReplayStory(Story):
             # Every rename is declared. So a branch with a lock asks for a new effect, and the replay needs that lock.
             self.universe.demand(self._has_a_lock, "P8", "the run is held, though every rename is declared")
             self.faults["holds_behind_a_lock"] += 1
-            await self._operator.resolve(_RUN_ID, run.held_at, performed=False)
+            await self.operator.resolve(_RUN_ID, run.held_at, performed=False)
             return
         if self.revision != MENDED:
             self.revision = MENDED
             self.replace_workers(drain=True)
         self.faults["holds"] += 1
-        await self._operator.retry_run(_RUN_ID)
+        await self.operator.retry_run(_RUN_ID)

@@ -140,15 +140,21 @@ class Ledger(Witness):
         # One commit may remove a guard's tombstone, and let the next caller in under the same name.
         is_forgotten = old and old.record.pruned and run.definition.guarded and self.forgets_at_once
         if old and was.attempt and not run.record.pruned and not is_forgotten:
-            is_same = old.record.accepted == run.record.accepted and old.definition == run.definition
+            has_continued = now.continuations > was.continuations
+            is_same = old.record.accepted == run.record.accepted and (old.definition == run.definition or has_continued)
             is_declined = not now.attempt and now.claims
             self.demand(is_same or is_declined, "ownership", "%s had started, and has been overwritten", id)
         is_final_failure = run.definition.guarded and now.state == types.RUN_STATE_FAILED  # It has the same mark.
         is_newly_cancelled = run.record.cancelled and not (old and old.record.cancelled) and not is_final_failure
-        if is_newly_cancelled and id not in self.cancelled_by_hand:
+        if is_newly_cancelled and run.record.parent.abandoned:
+            self._judge_orphan(run)
+        elif is_newly_cancelled and id not in self.cancelled_by_hand:
             going = [self.stored_schedules.get(name) for name in self._being_cancelled]
             staying = [one for one in self._live_schedules_of(run) if not any(one is other for other in going)]
             self.demand(not staying, "ownership", "%s was cancelled under a live schedule", id)
+        if now.failure_run_id != was.failure_run_id and not run.record.pruned:
+            is_enqueued_once = now.failure_run_id in self.stored_runs and not was.failure_run_id
+            self.demand(is_enqueued_once, "P4", "%s has not got exactly one run of its on_failure", id)
         if now.state == types.RUN_STATE_EXPIRED != was.state:
             self._judge_date(run)
         if now.claims and now.claims[-1].token != (was.claims[-1].token if was.claims else 0):
@@ -156,6 +162,13 @@ class Ledger(Witness):
             if not was.attempt:
                 self._judge_date(run)
                 self._judge_first_start(run)
+
+    def _judge_orphan(self, run):
+        parent = self.stored_runs.get(run.record.run.parent_id)
+        is_the_same_parent = parent is not None and parent.record.key_salt == run.record.parent.key_salt
+        has_parent = is_the_same_parent and parent.record.run.state in UNFINISHED and not parent.record.cancelled
+        is_spared = has_parent or run.record.parent.detached
+        self.demand(not is_spared, "ownership", "%s was cancelled as an orphan, and is none", run.record.run.id)
 
     def _live_schedules_of(self, run):
         live = [one for one in self.stored_schedules.values() if one.state in LIVE and one.task_id == run.task_id]

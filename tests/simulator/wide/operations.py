@@ -5,13 +5,13 @@ import contextlib
 import json
 from datetime import UTC, datetime
 
-from tests.simulator.wide import guards
+from tests.simulator.wide import guards, workflows
 from tests.simulator.wide.ledger import LIVE, UNFINISHED
 from worker_sdk import ClockfenceError, Retry, StaleToken, codes
 from worker_sdk.values import instant
 
 IDS = ("a", "b", "c")
-SCRIPTS = ("return", "return", "effect", "sleep", "event", "fail", "doubt", "large")
+SCRIPTS = ("return", "return", "effect", "sleep", "event", "fail", "doubt", "large", *workflows.SCRIPTS)
 _RETRY = Retry(max_attempts=2, max_delay=0.2)
 _EXTREMES = (datetime(1970, 1, 1, tzinfo=UTC), datetime(8990, 1, 1, tzinfo=UTC), datetime.max.replace(tzinfo=UTC))
 
@@ -82,6 +82,18 @@ async def schedule_like_another(story):
         case "option":
             options.pop(random.choice(("start_at", "start_at", "end_at", "key", "task_id", "overlap")), None)
     await story.create(call, when, options | {"replace": random.random() < 0.8}, payload)
+
+
+async def debounce(story):
+    random = story.random
+    options = {
+        name: value for name, value in _options(story).items() if name not in ("id", "task_id", "idempotent", "replace")
+    }
+    id = random.choice(IDS)
+    for _ in range(random.randint(1, 3)):
+        story.say("director", "debounces %s %s", id, options)
+        await story.client.debounce(id, 0.4, "job", _payload(story), max_wait=random.choice((None, 0.6)), **options)
+        await asyncio.sleep(random.choice((0, 0.3)))
 
 
 async def enqueue_in_order(story):
@@ -262,6 +274,8 @@ WEIGHTS = {
     schedule_once: 8,
     schedule_recurring: 6,
     schedule_like_another: 14,
+    debounce: 3,
+    workflows.send_messages: 4,
     enqueue_in_order: 3,
     change_schedule: 10,
     resume_skipping: 1,

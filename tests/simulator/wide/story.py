@@ -13,7 +13,7 @@ from authority.node import backup
 from authority.store.contract import ETCD_LIMITS, CommitLimits
 from tests.simulator.cast import Authority, SimulatedWorker
 from tests.simulator.story import Story
-from tests.simulator.wide import operations
+from tests.simulator.wide import operations, workflows
 from tests.simulator.wide.ledger import LIVE, UNFINISHED, Ledger
 from worker_sdk import ClockfenceError, DoNotRetry
 from worker_sdk.wire import types_pb2 as types
@@ -41,7 +41,9 @@ class WideStory(Story):
             horizon_us=100_000,
         )
         self.witness.forgets_at_once = self.quota.dedupe_us == 1
+        self.quota.stream_retention_us = random.choice((1, 10**12))
         self.serials = itertools.count()
+        self.workflows = workflows.Workflows(self)
         self.created = []
         self.producers = []  # The serial numbers of each burst of enqueues, in order.
         self.guards = []
@@ -57,7 +59,7 @@ class WideStory(Story):
         return self.faults + self._done + Counter(histories=1, effects=self._performed.total())
 
     def start_worker(self):
-        return SimulatedWorker(self, self._handle)
+        return SimulatedWorker(self, self._handle, **self.workflows.worker_options)
 
     async def _handle(self, run):
         script, serial, _ = run.payload
@@ -73,6 +75,8 @@ class WideStory(Story):
         async def think():
             return "y" * 3000
 
+        if script in workflows.SCRIPTS:
+            await self.workflows.perform(run, script, perform)
         if script == "large":
             await run.step("think", think)
         if script in ("sleep", "large"):
@@ -204,6 +208,7 @@ class WideStory(Story):
         await backup.restore(self.records, file, backup.check_file(file, "it"), replace=True, progress=int)
         self.witness.reread()
         self._performed.clear()  # A restore forgets effects, which is why it holds dispatch.
+        self.workflows.forget()
         self.producers.clear()
         self.witness.enqueued.clear()
         self.workers = [self.start_worker() for _ in self.workers]
