@@ -18,6 +18,12 @@ if TYPE_CHECKING:
 
 _FEW_TASKS = 64
 
+relays: set[tuple[str, str]] = set()
+"""The module and function of each place where an agent framework waits on a queue that only its own tasks fill.
+
+Any other queue may be filled from outside the run, and keeps it awake. A framework's adapter adds its places.
+"""
+
 
 @dataclass
 class Survey:
@@ -105,7 +111,10 @@ class Branches:
             self._visit(start, calling, survey, visited)
             return survey
         if self.threads is None:
-            self._visit(self.root, calling, survey, visited)
+            relaying = {task for task in self._live if self._is_relaying(task)} if relays else set()
+            # Any task of the handler's may be the one that a relay waits for.
+            for task in self._live if relaying else (self.root,):
+                self._visit(task, calling, survey, visited, relaying)
         else:
             visited.add(self.root)
             for thread, activity in self.threads.outside_calls(self.run):
@@ -122,7 +131,16 @@ class Branches:
         survey.bystanders = [task for task in unsure if task not in visited]
         return survey
 
-    def _visit(self, first: Task, calling: Container[Task], survey: Survey, visited: set[Task]) -> None:
+    def _is_relaying(self, task: Task) -> bool:
+        """A task that is nothing but a wait, such as `create_task(event.wait())`, is judged by its parent's place."""
+        if task.done() or frames.awaited_tasks(task) is not Activity.LOCKED:
+            return False
+        parent = self._parents.get(task)
+        return (frames.own_place(task) or (parent and frames.own_place(parent))) in relays
+
+    def _visit(
+        self, first: Task, calling: Container[Task], survey: Survey, visited: set[Task], relaying: Container[Task] = ()
+    ) -> None:
         unvisited = [first]
         while unvisited:
             if (task := unvisited.pop()) in visited or task.done():
@@ -133,6 +151,8 @@ class Branches:
                 _note(survey, task, Activity.TIMED)
             if task in calling and frames.waiter(task) is not None:
                 survey.calling.append(task)
+                continue
+            if task in relaying:
                 continue
             awaited = frames.awaited_tasks(task)
             if isinstance(awaited, Activity):

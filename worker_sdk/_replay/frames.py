@@ -89,6 +89,12 @@ def _place(frame: FrameType) -> tuple[str, str]:
     return frame.f_globals.get("__name__", ""), frame.f_code.co_name
 
 
+def own_place(task: Task) -> tuple[str, str] | None:
+    """The module and the function in which the task waits, leaving out asyncio and AnyIO."""
+    places = [_place(frame) for _, frame in _suspended(task.get_coro())]
+    return next((place for place in reversed(places) if place[0].partition(".")[0] not in ("asyncio", "anyio")), None)
+
+
 def wanted_lock(task: Task) -> object:
     """The lock or semaphore that the task is trying to acquire, if any."""
     frames = [frame for _, frame in _suspended(task.get_coro())]
