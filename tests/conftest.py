@@ -18,7 +18,8 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--peers", action="store_true", help="also run tests/peers, which needs programs that CI installs")
+    needs = "tests/peers, which needs programs that CI installs, and tests/frameworks, whose imports are slow"
+    parser.addoption("--peers", action="store_true", help=f"also run {needs}")
     parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
 
 
@@ -29,7 +30,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (collection_path.name == "peers" and not config.getoption("--peers")) or None
+    return (collection_path.name in ("peers", "frameworks") and not config.getoption("--peers")) or None
 
 
 @pytest.fixture(scope="session")
