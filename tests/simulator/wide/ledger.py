@@ -58,12 +58,15 @@ class Ledger(Witness):
     def reread(self):
         """After a restore, the store is not what the commits so far have made it."""
         self._parsed = {}
+        self._mark_us = 0
         self._names = defaultdict(set)  # By run id: every schedule that the run has been for.
         self.stored_runs, self.stored_schedules = self._read()
         self._timetables = defaultdict(list)  # By task id: each recurring definition, and from when until when.
         self._note_timetables(0)
 
     def landed(self, process, writes, blind):
+        # A batch may wait for the store between accepting a schedule and committing it.
+        accepted_after_us, self._mark_us = self._mark_us, self.head().clock_mark_us
         if not writes:
             return
         self.commits += 1
@@ -76,7 +79,7 @@ class Ledger(Witness):
         self.retired_guards.update(
             id for id, one in schedules_before.items() if one.definition.guarded and id not in self.stored_schedules
         )
-        self._note_timetables(self.head().clock_mark_us)
+        self._note_timetables(accepted_after_us)
         for id, run in self.stored_runs.items():
             old = before.get(id)
             if old is None or old.record != run.record:
@@ -142,7 +145,8 @@ class Ledger(Witness):
         if old and was.attempt and not run.record.pruned and not is_forgotten:
             has_continued = now.continuations > was.continuations
             is_same = old.record.accepted == run.record.accepted and (old.definition == run.definition or has_continued)
-            is_declined = not now.attempt and now.claims
+            # One commit may take back a claim that never started, replace the run, and claim it again.
+            is_declined = any(claim.declined and claim.token == was.claims[-1].token for claim in now.claims)
             self.demand(is_same or is_declined, "ownership", "%s had started, and has been overwritten", id)
         is_final_failure = run.definition.guarded and now.state == types.RUN_STATE_FAILED  # It has the same mark.
         is_newly_cancelled = run.record.cancelled and not (old and old.record.cancelled) and not is_final_failure
