@@ -29,6 +29,7 @@ bench: .venv/peers/ready
 	.venv/peers/bin/python -m benchmarks.fleet
 	.venv/peers/bin/python -m benchmarks.million
 	.venv/peers/bin/python -m benchmarks.guard
+	.venv/peers/bin/python -m benchmarks.workflows
 
 soak: .venv/dev
 	$(BIN)/python -m benchmarks.soak

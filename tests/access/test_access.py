@@ -12,9 +12,10 @@ from worker_sdk import Client, Denied, Tls, Unavailable, Worker
 EVERYONE = "viewer producer worker operator"
 MAY_CALL = {
     "GetSchedules ListSchedules GetRuns ListRuns WaitRun ListSteps Explain CheckToken GetClock GetStatus": EVERYONE,
+    "ReadStream": EVERYONE,
     "CreateSchedules ChangeSchedules AcquireLease RenewLeases ReleaseLeases": "producer worker operator",
-    "EnterGuard RenewGuard RecordInGuard": "producer worker operator",
-    "TriggerSchedule ChangeRuns SendEvent": "producer operator",
+    "EnterGuard RenewGuard RecordInGuard SendEvent SendMessages": "producer worker operator",
+    "TriggerSchedule ChangeRuns": "producer operator",
     "BackfillSchedule ResolveEffect ResumeDispatch": "operator",
     "AcceptClock OverrideClock Backup": "",  # These reach beyond one namespace.
     "Work": "worker",

@@ -8,7 +8,7 @@ from worker_sdk.run import Run
 def is_in_handler() -> bool:
     """False outside a run. Also false inside a step or an effect, whose one record covers all that it does."""
     here = scope.get()
-    return here is not None and here.call is None
+    return here is not None and here.inside is None
 
 
 def is_in_effect() -> bool:
