@@ -13,6 +13,7 @@ writes, and only then replies. That is one batch. An enqueue usually takes two:
    into history.
 
 A guard's run skips the ready queue: `EnterGuard` claims it for its caller at once (guards/entering.py).
+workflows/ has what ties runs together. The run of an `on_failure` action is made between the tick and the flush.
 
 Rules for a decision
 --------------------
@@ -27,6 +28,7 @@ invariants.py checks these after every batch in the tests:
 - A new leader would rebuild from the store what this one has in memory.
 - Each id is stored once. A task is wholly in memory, or wholly evicted.
 - At most one run holds a fence key, and a key's line is in order of due time and then of acceptance.
+- A parent and its unfinished children are in memory together, and no child outlives its parent unless detached.
 - All that will be due has a timer, and every lease has a check no later than its end.
 - Every count and index agrees with the records. All that is finished can be listed, and will be pruned.
 - A batch writes no more than it reserved.

@@ -52,6 +52,7 @@ class Branches:
         # Each task has the latest call that it, or a task below it, was told of. A new task starts with its parent's.
         self._live: dict[Task, Call | None] = {root: None}
         self._parents: MutableMapping[Task, Task] = {}
+        self._gathered: tuple[object, frozenset[Task]] | None = None
         self._restless: tuple[Task, ...] = ()
         _watch_task_creation(root.get_loop())
 
@@ -73,7 +74,7 @@ class Branches:
 
     def close(self) -> None:
         """The handler has ended. A task that outlives it may go on making others for ever."""
-        self.run = self.on_change = None
+        self.run = self.on_change = self._gathered = None
 
     def note_told(self, task: Task, call: Call) -> None:
         """A plain handler makes each call in a task of its own, so its root task stands for all of its threads."""
@@ -172,6 +173,17 @@ class Branches:
                 _note(survey, task, Activity.RUNNING)  # A callback is about to wake it.
             else:
                 unvisited += awaited
+
+    def awaited_by(self, task: Task) -> Container[Task]:
+        """A gather's tasks never change, so one look serves all the thousands that a failure may cancel."""
+        waiter = frames.waiter(task)
+        if self._gathered is not None and self._gathered[0] is waiter:
+            return self._gathered[1]
+        awaited = frames.awaited_tasks(task)
+        tasks = frozenset(() if isinstance(awaited, Activity) else awaited)
+        if len(tasks) > _FEW_TASKS and frames.is_gather(waiter):
+            self._gathered = (waiter, tasks)
+        return tasks
 
     def few_tasks(self) -> list[Task]:
         """All that live, unless there are too many to look at after every answer."""

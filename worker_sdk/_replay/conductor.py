@@ -38,6 +38,8 @@ class Conductor:
         self._loop = asyncio.get_running_loop()
         self._is_paced = False  # Whether `_pacer` has been made,
         self.may_have_failures = False  # and whether `unpinned` has.
+        self._has_opened_gates = False
+        self._suspending: Call | None = None
         self._told_task: Task | None = None
         self._told_thread: int | None = None
         branches.on_change = self.stir
@@ -104,6 +106,7 @@ class Conductor:
 
     def gate(self, call: Call) -> asyncio.Future[None]:
         gate = self.callers[call].gate = self._loop.create_future()
+        self._has_opened_gates = False
         self.stir()
         return gate
 
@@ -122,10 +125,20 @@ class Conductor:
             return
         if self._is_paced:
             self._pacer.rest()
-        for call in self.callers:
-            self.callers[call].let_through()
+        if not self._has_opened_gates:  # Each call that leaves stirs again, and there may be thousands.
+            self._has_opened_gates = True
+            for call in self.callers:
+                self.callers[call].let_through()
 
-    def ask_again(self, waits: list[Call]) -> None:
+    def take_suspending(self, call: Call) -> bool:
+        """True, once, if the wait is being asked after only so that the order of completions is stored."""
+        if self._suspending is not call:
+            return False
+        self._suspending = None
+        return True
+
+    def ask_again(self, waits: list[Call], *, to_suspend: bool = False) -> None:
+        self._suspending = waits[0] if to_suspend and waits else None
         for call in waits:
             self.turns.move(call, Stage.WORKING)
             self.callers[call].let_through()
@@ -282,7 +295,7 @@ class Conductor:
         self.unpinned.pin()
         if self.recorder.is_behind or self.recorder.is_pinning:
             self.recorder.catch_up()
-            self.ask_again(waiting[:1])
+            self.ask_again(waiting[:1], to_suspend=True)
             return
         waits = [wait for call in waiting if (wait := self.callers[call].wait) is not None]
         self._attempt.stop(Stop(Finish.ENDING_SUSPENDED, "the run is suspended", waits))

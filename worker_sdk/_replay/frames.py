@@ -114,6 +114,10 @@ def count_watchers(task: Task) -> int:
     return sum(not _only_keeps_count(callback) for callback, _ in task._callbacks or ())
 
 
+def is_gather(future: object) -> bool:
+    return hasattr(future, "_children")
+
+
 def gathering(task: Task) -> object:
     """What stands for the `asyncio.gather` that made this task, if that alone will hear of its end."""
     if task._log_destroy_pending:  # type: ignore[attr-defined]

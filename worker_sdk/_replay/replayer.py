@@ -168,6 +168,7 @@ class Replayer:
         while True:
             await self.conductor.recorder.pinned()
             wakes = self._wakes
+            wanted.is_suspending = self.conductor.take_suspending(call)
             reply, _ = await self.record(call, work.Request(begin_wait=wanted))
             call.record = reply.step
             if reply.step.state != types.STEP_STATE_OPEN:

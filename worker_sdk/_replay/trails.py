@@ -24,7 +24,7 @@ class Trail:
     def __init__(self, task: Task, branches: Branches) -> None:
         lineage = list(branches.lineage(task))
         self.task = task
-        self._links = [_link(child, parent) for child, parent in pairwise(lineage)]
+        self._links = [_link(child, parent, branches) for child, parent in pairwise(lineage)]
         others = (other for other in branches.few_tasks() if other not in lineage)
         self._listeners = [(one, signal) for one in others if _is_listening(one) and (signal := frames.waiter(one))]
 
@@ -51,9 +51,8 @@ class Trail:
         return next((task for task, signal in self._listeners if signal.done() and not signal.cancelled()), None)
 
 
-def _link(child: Task, parent: Task) -> _Link:
-    awaited = [] if parent.done() else frames.awaited_tasks(parent)
-    is_waiting = not isinstance(awaited, Activity) and child in awaited
+def _link(child: Task, parent: Task, branches: Branches) -> _Link:
+    is_waiting = not parent.done() and child in branches.awaited_by(parent)
     has_other_watchers = is_waiting and frames.count_watchers(child) > 1
     outermost = getattr(child.get_coro(), "cr_frame", None)
     return _Link(child, parent, frames.waiter(parent) if is_waiting else None, has_other_watchers, outermost)

@@ -300,7 +300,7 @@ class PinFailure(_message.Message):
     def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[_types_pb2.StepKind, str]] = ..., failure: _Optional[_Union[_types_pb2.Failure, _Mapping]] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., duration_us: _Optional[int] = ...) -> None: ...
 
 class BeginWait(_message.Message):
-    __slots__ = ("name", "kind", "wait_us", "until_us", "select", "child_id", "join", "topic", "throttle")
+    __slots__ = ("name", "kind", "wait_us", "until_us", "select", "child_id", "join", "topic", "throttle", "is_suspending")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     WAIT_US_FIELD_NUMBER: _ClassVar[int]
@@ -310,6 +310,7 @@ class BeginWait(_message.Message):
     JOIN_FIELD_NUMBER: _ClassVar[int]
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     THROTTLE_FIELD_NUMBER: _ClassVar[int]
+    IS_SUSPENDING_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: _types_pb2.StepKind
     wait_us: int
@@ -319,7 +320,8 @@ class BeginWait(_message.Message):
     join: int
     topic: str
     throttle: _types_pb2.Throttle
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[_types_pb2.StepKind, str]] = ..., wait_us: _Optional[int] = ..., until_us: _Optional[int] = ..., select: _Optional[str] = ..., child_id: _Optional[str] = ..., join: _Optional[int] = ..., topic: _Optional[str] = ..., throttle: _Optional[_Union[_types_pb2.Throttle, _Mapping]] = ...) -> None: ...
+    is_suspending: bool
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[_types_pb2.StepKind, str]] = ..., wait_us: _Optional[int] = ..., until_us: _Optional[int] = ..., select: _Optional[str] = ..., child_id: _Optional[str] = ..., join: _Optional[int] = ..., topic: _Optional[str] = ..., throttle: _Optional[_Union[_types_pb2.Throttle, _Mapping]] = ..., is_suspending: bool = ...) -> None: ...
 
 class Emit(_message.Message):
     __slots__ = ("sequence", "parts", "marks")

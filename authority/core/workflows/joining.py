@@ -21,11 +21,13 @@ def begin(tx: Transaction, run: Run, request: work.Request) -> types.Step:
     if step.state == types.STEP_STATE_DONE or step.HasField("pinned"):
         _store_order(tx, run, step, request.order)
         return step
-    outcome = _find_outcome(tx, run, wanted.child_id)
+    # Of thousands of children, another has always just ended. Hearing of each would keep the run from suspending.
+    outcome = None if wanted.is_suspending else _find_outcome(tx, run, wanted.child_id)
     step.child_id = wanted.child_id
     if outcome is None:
-        run.joins = run.joins or Joins()
-        run.joins.add(wanted.child_id, wanted.join)
+        if not wanted.is_suspending:
+            run.joins = run.joins or Joins()
+            run.joins.add(wanted.child_id, wanted.join)
         step.state = types.STEP_STATE_NOT_PERFORMED
         step.error = "the child has not ended"
         _store_order(tx, run, step, request.order)
