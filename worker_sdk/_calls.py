@@ -102,7 +102,7 @@ class Calls:
 
     async def steps(self, run_id: str) -> list[types.Step]:
         """In the order in which they began."""
-        listed = self.pages("ListSteps", build(api.ListStepsRequest, run_id=run_id), api.StepPage)
+        listed = self.pages("ListSteps", build(api.ListStepsRequest, run_id=run_id, all_kinds=True), api.StepPage)
         latest = {(step.kind, step.name): step async for step in listed}
         return in_order(latest.values())
 

@@ -26,7 +26,7 @@ class StepCache:
     async def steps(self, lease: work.Lease) -> list[types.Step]:
         """All of the run's steps, in the order in which they began."""
         known = self._runs.get(lease.run_id)
-        request = api.ListStepsRequest(run_id=lease.run_id, known_token=known.token if known else 0)
+        request = api.ListStepsRequest(run_id=lease.run_id, known_token=known.token if known else 0, all_kinds=True)
         page = await self._calls.call("ListSteps", request, api.StepPage)
         fetched = list(page.items)
         if page.next_page:

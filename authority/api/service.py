@@ -25,6 +25,7 @@ from worker_sdk import codes
 from worker_sdk.errors import ClockfenceError, InvalidRequest, Unavailable
 from worker_sdk.values import MAX_NUMBERED_NAME_BYTES
 from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.wire import types_pb2 as types
 
 Result = TypeVar("Result", api.ScheduleResult, api.RunResult, api.LeaseResult, api.MessageResult)
 
@@ -111,7 +112,11 @@ class AuthorityService:
         return result
 
     async def ListSteps(self, elector: Elector, request: api.ListStepsRequest) -> api.StepPage:
-        return await listing.list_steps(await elector.lead(), request)
+        page = await listing.list_steps(await elector.lead(), request)
+        if not request.all_kinds:
+            known = [step for step in page.items if step.kind <= types.STEP_KIND_EVENT]
+            return api.StepPage(items=known, next_page=page.next_page, only_changes=page.only_changes)
+        return page
 
     async def ResolveEffect(self, elector: Elector, request: api.ResolveEffectRequest) -> api.RunResult:
         limits.check_name(request.effect, "the effect's name")

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from worker_sdk import InvalidRequest, LimitExceeded, NotFound, Retry, values
+from worker_sdk.wire import authority_pb2 as api
 
 DAY = 86_400
 
@@ -211,3 +212,16 @@ def test_a_guard_has_a_stream(app):
     with app.client.guard("digest") as run:
         run.emit("working")
     assert app.stream("digest") == ["working"]
+
+
+async def test_a_client_of_the_first_release_is_shown_only_the_kinds_of_step_that_it_knows(app):
+    @app.handler("job")
+    async def job(run):
+        await run.emit("working")
+        await run.step("think", lambda: 1)
+        await run.receive("chat")
+
+    app.start("job")
+    page = await app.kit.async_client.calls.call("ListSteps", api.ListStepsRequest(run_id="job"), api.StepPage)
+    assert [step.name for step in page.items] == ["think"]
+    assert [step.name for step in app.client.get_steps("job")] == ["think", "chat#1"]

@@ -245,14 +245,16 @@ class WaitRunRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., hold_us: _Optional[int] = ...) -> None: ...
 
 class ListStepsRequest(_message.Message):
-    __slots__ = ("run_id", "page", "known_token")
+    __slots__ = ("run_id", "page", "known_token", "all_kinds")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
     KNOWN_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    ALL_KINDS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     page: bytes
     known_token: int
-    def __init__(self, run_id: _Optional[str] = ..., page: _Optional[bytes] = ..., known_token: _Optional[int] = ...) -> None: ...
+    all_kinds: bool
+    def __init__(self, run_id: _Optional[str] = ..., page: _Optional[bytes] = ..., known_token: _Optional[int] = ..., all_kinds: bool = ...) -> None: ...
 
 class StepPage(_message.Message):
     __slots__ = ("items", "next_page", "only_changes")
