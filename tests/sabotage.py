@@ -244,8 +244,8 @@ SABOTAGES = {
     "replay-emits-again": Sabotage(
         "stream",
         "worker_sdk/_workflow/emitter.py",
-        "        if emitted > self._stored.get(mark, 0):",
-        "        if True:",
+        "        if self._marks.is_repeat(name, value_json, is_replaying):",
+        "        if False:",
         ("--programs",),
     ),
 }

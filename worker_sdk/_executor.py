@@ -24,6 +24,8 @@ from worker_sdk.context import Scope, scope
 from worker_sdk.errors import DoNotRetry, InvalidRequest, LimitExceeded
 from worker_sdk.run import Run
 from worker_sdk.sync_run import SyncRun
+from worker_sdk.values import MAX_REJOINED
+from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
 log = logging.getLogger("clockfence.worker")
@@ -207,6 +209,8 @@ class Executor:
         if attempt.delivery.has_steps:
             # Read before the handler starts, so that no timeout of the handler's can run out on this.
             steps = await self._step_cache.steps(attempt.delivery.lease)
+            if attempt.delivery.must_rejoin:
+                await _rejoin_children(attempt, steps)
             attempt.check_may_start()
         branches = Branches()
         run = Run(attempt, self._client, handler, branches, steps)
@@ -247,6 +251,13 @@ class Executor:
             result.close()
             raise DoNotRetry("the handler returned a coroutine. Make it, and any decorator on it, `async def`")
         return result
+
+
+async def _rejoin_children(attempt: Attempt, steps: list[types.Step]) -> None:
+    ids = [step.child_id for step in steps if step.child_id and step.kind == types.STEP_KIND_EFFECT]
+    for start in range(0, len(ids) or 1, MAX_REJOINED):
+        rejoin = work.Rejoin(child_ids=ids[start : start + MAX_REJOINED], is_last=start + MAX_REJOINED >= len(ids))
+        await attempt.ask(work.Request(rejoin=rejoin))
 
 
 def _payload(handler: Handler, attempt: Attempt) -> Any:

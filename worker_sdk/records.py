@@ -305,15 +305,15 @@ class StreamItem:
     value: Any
     step: str | None
     """The step or effect whose function emitted it. None if the handler itself did."""
-    is_first: bool
-    """It is the first item of one try of `step`. Any earlier items of that step are superseded."""
+    replaces_from: int | None
+    """Set on the first item of a new try. The items of `step` from that offset up to this one are superseded."""
     superseded: bool
     """Its try had failed by the time that the item was read."""
 
     @classmethod
     def of(cls, message: api.StreamItem) -> Self:
         value = decode_json(message.value_json)
-        return cls(message.offset, value, message.call or None, message.is_first, message.superseded)
+        return cls(message.offset, value, message.call or None, message.replaces_from or None, message.superseded)
 
 
 @dataclass(frozen=True, slots=True)

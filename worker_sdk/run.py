@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from typing import Any, Literal, NoReturn, TypedDict, TypeVar, Unpack, overload
@@ -22,7 +22,7 @@ from worker_sdk._replay.turns import Call
 from worker_sdk._step import try_step
 from worker_sdk._typed import Codec
 from worker_sdk._workflow import continuing
-from worker_sdk._workflow.emitter import Emitter
+from worker_sdk._workflow.emitter import Emitter, Room
 from worker_sdk.child import Child
 from worker_sdk.client import Client
 from worker_sdk.context import Inside, Try, handled_by_thread, scope
@@ -227,10 +227,12 @@ class Run(Facts):
 
     # The stream.
 
-    async def emit(self, value: Any) -> None:
-        """Add an item to the run's stream, for `client.stream`. It is stored within milliseconds, with others."""
-        if (emitter := self._emit(value)).is_crowded:
-            await emitter.flush()
+    def emit(self, value: Any) -> Coroutine[Any, Any, None]:
+        """Add an item to the run's stream, for `client.stream`. It is stored within milliseconds, with others.
+
+        Await it where you can. A plain function, which cannot, just calls it.
+        """
+        return Room(self._emit(value))
 
     def _emit(self, value: Any) -> Emitter:
         """Any thread may call it."""
@@ -245,7 +247,8 @@ class Run(Facts):
                 loop = self._branches.root.get_loop()
                 emitter = attempt.emitter = Emitter(attempt, loop, self._steps, self._send_in_order)
         task = asyncio.current_task() if asyncio._get_running_loop() else None
-        emitter.add(encode_json(value, "the stream item"), inside, self._branches.last_told(task))
+        is_replaying = bool(self._steps) and not self._replayer.is_caught_up
+        emitter.add(encode_json(value, "the stream item"), inside, self._branches.last_told(task), is_replaying)
         return emitter
 
     def _send_in_order(self, request: work.Request, through: int) -> Awaitable[object]:

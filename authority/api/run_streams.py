@@ -49,7 +49,9 @@ def _items(last_offset: int, data: bytes) -> Iterator[tuple[api.StreamItem, int]
     for part in parts:
         for text in part.values_json:
             offset += 1
-            item = api.StreamItem(offset=offset, value_json=text, call=part.call, is_first=offset == part.try_offset)
+            item = api.StreamItem(offset=offset, value_json=text, call=part.call)
+            if offset == part.try_offset:
+                item.replaces_from = part.replaced_offset
             yield item, part.try_offset
 
 

@@ -219,3 +219,14 @@ def test_a_sharer_that_is_replaced_late_joins_the_run_that_the_others_replace_ma
         kit.run_until_idle()
 
     assert [run.payload for run in seen] == [2]
+
+
+def test_a_schedule_that_is_moved_to_a_date_which_a_sharer_has_run_does_not_run_it_again(kit, hire):
+    seen, date = hire(), kit.now + timedelta(seconds=10)
+    kit.client.schedule(3600, "job", id="report")
+    kit.client.cancel_schedule("report")
+    kit.client.schedule(date, "job", id="sharer", task_id="report")
+    kit.advance(20)
+    kit.client.schedule(date, "job", id="report", replace=True)
+    kit.advance(20)
+    assert len(seen) == 1

@@ -318,3 +318,50 @@ def test_a_guard_spawns_only_detached_children(app, napper):
         run.spawn("c", "child", 1)
     app.kit.advance(10)
     assert app.paid == [0]
+
+
+def test_a_retried_parent_gets_its_children_back_without_awaiting_them(app, evicting):
+    @app.handler("child")
+    async def child(run):
+        await run.send("answer", run.parent_id, "answer", await run.receive("question"))
+
+    @app.handler("parent")
+    async def parent(run):
+        child = await run.spawn("c", "child")
+        await run.sleep("nap", 500)
+        await run.send("ask", child.id, "question", 42)
+        return await run.receive("answer")
+
+    app.start("parent")
+    app.client.cancel_run("parent")
+    assert app.states("child") == {"CANCELLED": 1}
+    app.client.retry_run("parent")
+    assert app.advance(600, "parent").result == 42
+
+
+def test_a_child_that_was_retried_before_its_parent_is_cancelled_with_it_again(app, napper, evicting):
+    @app.handler("parent")
+    async def parent(run):
+        await (await run.spawn("c", "child", 1000, id="child")).result()
+
+    app.start("parent")
+    app.client.cancel_run("parent")
+    app.client.retry_run("child")
+    app.kit.run_until_idle()
+    app.client.retry_run("parent")
+    app.kit.run_until_idle()
+    app.client.cancel_run("parent")
+    assert app.advance(2000, "child").state == "CANCELLED"
+
+
+def test_detached_children_follow_each_other_on_one_key_without_end(app):
+    @app.handler("job")
+    async def job(run):
+        app.paid.append(run.payload)
+        if run.payload < limits.DEPTH + 2:
+            child = await run.spawn("next", "job", run.payload + 1, detached=True, key="line")
+            with pytest.raises(Conflict, match="holds the key of both"):
+                await child.result()
+
+    app.start("job", 0, key="line")
+    assert app.paid == list(range(limits.DEPTH + 3))

@@ -63,3 +63,13 @@ def test_bad_calls_are_refused(app):
         app.client.debounce("doc", 30, "reindex", max_wait=10)
     with pytest.raises(InvalidRequest, match="takes no task_id"):
         app.client.debounce("doc", 30, "reindex", task_id="shared")
+
+
+def test_a_call_for_an_overdue_run_gets_its_whole_expiry(app, runs):
+    app.client.debounce("doc", 10, "reindex", "old", max_wait=10)
+    app.client.pause_schedule("doc")
+    app.kit.advance(1000)
+    app.client.debounce("doc", 10, "reindex", "new", max_wait=10, expires_in=60)
+    app.client.resume_schedule("doc")
+    app.kit.advance(30)
+    assert runs == [("new", 1000)]

@@ -242,3 +242,11 @@ def test_a_guard_takes_no_message(app):
             run.continue_as_new()
         with pytest.raises(Conflict, match="is a guard's"):
             app.client.send("guarded", "chat", 1)
+
+
+def test_a_wait_that_timed_out_can_be_made_anew(app):
+    app.handler("job")(lambda run: run.receive("chat", timeout=5))
+    assert app.start("job", for_s=60).state == "FAILED"
+    app.client.retry_run("job", from_step="chat#1")
+    app.client.send("job", "chat", "hello")
+    assert app.client.wait("job").result == "hello"

@@ -135,3 +135,15 @@ def test_a_deploy_without_it_ends_it(app, told):
     app.kit.run_until_idle()
     app.handler("job")(lambda run: 1 / 0)
     assert app.start("job", for_s=60).failure_run_id is None
+
+
+def test_the_list_is_not_complete_after_a_continuation(app, told):
+    @app.handler("job", on_failure="clean_up")
+    async def job(run):
+        await run.effect("book", app.pays("seat"))
+        if not run.payload:
+            await run.continue_as_new("again")
+        raise DoNotRetry
+
+    app.start("job")
+    assert told[0]["complete"] is False

@@ -95,12 +95,12 @@ def test_the_items_of_a_try_that_fails_are_superseded(app, how):
     if how == "crash":
         app.kit.crash(after_effect="draft")
     app.start("job", for_s=20)
-    items = [(item.value, item.step, item.is_first, item.superseded) for item in app.client.stream("job")]
+    items = [(item.value, item.step, item.replaces_from, item.superseded) for item in app.client.stream("job")]
     assert items == [
-        ("Dear 1", "draft", True, True),
-        ("customer", "draft", False, True),
-        ("Dear 2", "draft", True, False),
-        ("customer", "draft", False, False),
+        ("Dear 1", "draft", None, True),
+        ("customer", "draft", None, True),
+        ("Dear 2", "draft", 1, False),
+        ("customer", "draft", None, False),
     ]
 
 
@@ -225,3 +225,48 @@ async def test_a_client_of_the_first_release_is_shown_only_the_kinds_of_step_tha
     page = await app.kit.async_client.calls.call("ListSteps", api.ListStepsRequest(run_id="job"), api.StepPage)
     assert [step.name for step in page.items] == ["think"]
     assert [step.name for step in app.client.get_steps("job")] == ["think", "chat#1"]
+
+
+def test_a_retry_emits_what_differs_from_where_the_failed_attempt_stopped(app):
+    @app.handler("job")
+    async def job(run):
+        await run.emit(f"attempt {run.attempt}")
+        await run.step("think", lambda: 1)
+        await run.emit("thought")
+        if run.attempt == 1:
+            await run.emit("error")
+            raise OSError
+        await run.emit("result")
+        await run.sleep("replay", 5)
+
+    app.start("job", for_s=20)
+    assert app.stream("job") == ["attempt 1", "thought", "error", "result"]
+
+
+def test_a_step_of_a_later_continuation_replaces_nothing(app):
+    @app.handler("job")
+    async def job(run):
+        def answer():
+            run.emit(run.payload)  # A plain function does not await it.
+
+        await run.step("answer", answer)
+        if run.payload < 2:
+            await run.continue_as_new(run.payload + 1)
+
+    app.start("job", 1)
+    assert [(item.value, item.replaces_from) for item in app.client.stream("job")] == [(1, None), (2, None)]
+
+
+@pytest.mark.parametrize("reconcile", [None, lambda permit: "receipt"])
+def test_the_items_of_an_effect_stand_once_it_is_known_to_be_performed(app, reconcile):
+    @app.handler("job")
+    async def job(run):
+        async def pay(permit):
+            await asyncio.create_task(run.emit("paying"))
+            raise TimeoutError
+
+        await run.effect("pay", pay, reconcile=reconcile)
+
+    if app.start("job", for_s=60).state == "IN_DOUBT":
+        app.client.resolve("job", "pay", performed=True)
+    assert app.stream("job") == ["paying"]

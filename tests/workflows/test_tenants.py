@@ -168,3 +168,30 @@ def test_a_throttle_passes_nobody_on_an_uncertain_clock_and_a_replay_takes_no_tu
     assert "waits for throttle:model" in app.client.explain("job").why
     app.kit.world.time.wall_offset_us = 0
     assert app.advance(60, "job").state == "SUCCEEDED"
+
+
+@pytest.mark.parametrize("how", ["select", "cancel"])
+def test_calls_that_give_up_their_turns_keep_nobody_waiting(app, how):
+    began, passed = app.kit.now, {}
+
+    @app.handler("job")
+    async def job(run):
+        turn = run.throttle("model", key="model", limit=(1, 60))
+        if how == "select" and run.payload == "impatient":
+            await run.select("race", turn=turn, late=run.sleep("patience", 5))
+        else:
+            await turn
+            passed[run.id] = seconds(app, began)
+
+    app.deploy()
+    app.client.enqueue("job", id="first")
+    app.kit.run_until_idle()
+    impatient = [app.client.enqueue("job", "impatient").run_id for _ in range(8)]
+    app.kit.run_until_idle()
+    app.client.enqueue("job", id="patient")
+    app.kit.advance(10)
+    for id in impatient:
+        app.client.cancel_run(id)
+    app.client.enqueue("job", id="later")
+    app.kit.advance(1000)
+    assert passed == {"first": 0, "later": 60, "patient": 540}

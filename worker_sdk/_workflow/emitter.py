@@ -3,14 +3,14 @@
 import asyncio
 import contextvars
 import threading
-from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Sequence
-from hashlib import blake2b
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
+from typing import Any, NamedTuple
 
 from worker_sdk import values
 from worker_sdk._attempt import Attempt
 from worker_sdk._replay.turns import Call
+from worker_sdk._workflow import marks
 from worker_sdk.context import Try
 from worker_sdk.errors import ClockfenceError, LimitExceeded
 from worker_sdk.wire import types_pb2 as types
@@ -30,7 +30,7 @@ class _Entry(NamedTuple):
     value_json: str | None  # None says that the call's try has failed.
     size_bytes: int
     mark: str = ""  # For the handler's own items: the name of the call that it was last told of,
-    emitted: int = 0  # how many items it has emitted since then,
+    emitted: bytes = b""  # what it has emitted since then,
     position: int = 0  # and when it was told, if that order may be stored.
 
 
@@ -41,8 +41,7 @@ class Emitter:
         self._attempt = attempt
         self._loop = loop
         self._send = send
-        self._stored = {step.name: step.emitted for step in steps if step.kind == types.STEP_KIND_EMITTED}
-        self._emitted: Counter[str] = Counter()
+        self._marks = marks.Marks(steps, attempt.delivery.attempt)
         self._stream_bytes = attempt.delivery.stream_bytes
         self._lock = threading.Lock()
         self._unsent: deque[_Entry] = deque()
@@ -62,27 +61,26 @@ class Emitter:
         """True if the caller should `flush` before it emits more."""
         return self._unsent_bytes >= _UNSENT_BYTES
 
-    def add(self, value_json: str, inside: Try | None, last_told: Call | None) -> None:
+    def add(self, value_json: str, inside: Try | None, last_told: Call | None, is_replaying: bool) -> None:
         size_bytes = values.stream_item_bytes(value_json)
         if len(value_json.encode()) > values.MAX_STREAM_ITEM_BYTES:
             raise LimitExceeded("a stream item is longer than 128 KiB as JSON")
         with self._lock:
             if inside is None:
-                self._add_own(value_json, size_bytes, last_told)
+                self._add_own(value_json, size_bytes, last_told, is_replaying)
             elif not inside.is_over:  # A step that has timed out may go on emitting from its thread.
                 self._count(size_bytes)
                 inside.on_failure = self._fail
                 self._queue(_Entry(inside.call, value_json, size_bytes))
 
-    def _add_own(self, value_json: str, size_bytes: int, last_told: Call | None) -> None:
-        """A replay emits the same items after the same calls, and leaves out as many as the stream already has."""
-        mark = _mark_of(last_told)
-        emitted = self._emitted[mark] + 1
-        if emitted > self._stored.get(mark, 0):
-            self._count(size_bytes)
-            position = 0 if last_told is None or last_told.may_be_taken_back else last_told.completed_at
-            self._queue(_Entry("", value_json, size_bytes, mark, emitted, position))
-        self._emitted[mark] = emitted
+    def _add_own(self, value_json: str, size_bytes: int, last_told: Call | None, is_replaying: bool) -> None:
+        name = marks.name_after(last_told)
+        if self._marks.is_repeat(name, value_json, is_replaying):
+            self._marks.note_repeat(name)
+            return
+        self._count(size_bytes)
+        position = 0 if last_told is None or last_told.may_be_taken_back else last_told.completed_at
+        self._queue(_Entry("", value_json, size_bytes, name, self._marks.note_new(name, value_json), position))
 
     def _count(self, size_bytes: int) -> None:
         """A full stream refuses items of any size, so that a replay meets the same refusals."""
@@ -154,18 +152,18 @@ class Emitter:
     def _take(self) -> list[_Entry]:
         """As many as one request may hold."""
         entries: list[_Entry] = []
-        marks: set[str] = set()
+        names: set[str] = set()
         size_bytes = parts = 0
         with self._lock:
             while self._unsent and size_bytes < _REQUEST_BYTES and parts < values.MAX_EMIT_PARTS:
-                if len(marks) == values.MAX_EMIT_MARKS:
+                if len(names) == values.MAX_EMIT_MARKS:
                     break
                 entry = self._unsent.popleft()
                 if _begins_a_part(entry, entries[-1] if entries else None):
                     parts += 1
                     size_bytes += _PART_BYTES
                 entries.append(entry)
-                marks.add(entry.mark)
+                names.add(entry.mark)
                 size_bytes += entry.size_bytes
                 self._unsent_bytes -= entry.size_bytes
             self._is_sending = bool(entries)
@@ -182,7 +180,7 @@ class Emitter:
             else:
                 emit.parts[-1].values_json.append(entry.value_json)
         for name, emitted in {entry.mark: entry.emitted for entry in entries if entry.mark}.items():
-            emit.marks.add(name=name, emitted=emitted)
+            emit.marks.add(name=name, emitted=types.Emitted.FromString(emitted))
         # A replay that completed calls in another order could emit these items after another call, and so again.
         position = max(entry.position for entry in entries) if self._attempt.halted is None else 0
         await self._send(work.Request(emit=emit), position and position + 1)
@@ -192,7 +190,24 @@ def _begins_a_part(entry: _Entry, before: _Entry | None) -> bool:
     return before is None or before.call != entry.call or before.value_json is None
 
 
-def _mark_of(call: Call | None) -> str:
-    if call is None:
-        return "start"
-    return blake2b(f"{call.slot.space}:{call.has_failed}:{call.name}".encode(), digest_size=12).hexdigest()
+class Room(Coroutine[Any, Any, None]):
+    """What `run.emit` returns. Awaiting it waits while too much is unsent, and a plain function may simply drop it."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self._waiting = self._wait(emitter)
+
+    def _wait(self, emitter: Emitter) -> Generator[Any, None, None]:
+        if emitter.is_crowded:
+            yield from emitter.flush().__await__()
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return self._waiting
+
+    def send(self, value: None) -> Any:
+        return self._waiting.send(value)
+
+    def throw(self, *thrown: Any) -> Any:
+        return self._waiting.throw(*thrown)
+
+    def close(self) -> None:
+        self._waiting.close()

@@ -343,18 +343,18 @@ class ReadStreamRequest(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., after: _Optional[int] = ..., hold_us: _Optional[int] = ...) -> None: ...
 
 class StreamItem(_message.Message):
-    __slots__ = ("offset", "value_json", "call", "is_first", "superseded")
+    __slots__ = ("offset", "value_json", "call", "replaces_from", "superseded")
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
-    IS_FIRST_FIELD_NUMBER: _ClassVar[int]
+    REPLACES_FROM_FIELD_NUMBER: _ClassVar[int]
     SUPERSEDED_FIELD_NUMBER: _ClassVar[int]
     offset: int
     value_json: str
     call: str
-    is_first: bool
+    replaces_from: int
     superseded: bool
-    def __init__(self, offset: _Optional[int] = ..., value_json: _Optional[str] = ..., call: _Optional[str] = ..., is_first: bool = ..., superseded: bool = ...) -> None: ...
+    def __init__(self, offset: _Optional[int] = ..., value_json: _Optional[str] = ..., call: _Optional[str] = ..., replaces_from: _Optional[int] = ..., superseded: bool = ...) -> None: ...
 
 class StreamPage(_message.Message):
     __slots__ = ("items", "is_last")

@@ -434,6 +434,16 @@ class Throttle(_message.Message):
     period_us: int
     def __init__(self, key: _Optional[str] = ..., rate: _Optional[int] = ..., period_us: _Optional[int] = ...) -> None: ...
 
+class Emitted(_message.Message):
+    __slots__ = ("count", "attempt", "checksums")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUMS_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    attempt: int
+    checksums: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, count: _Optional[int] = ..., attempt: _Optional[int] = ..., checksums: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class Step(_message.Message):
     __slots__ = ("name", "kind", "state", "sequence", "result_json", "error", "traceback", "untyped", "started_at_us", "ended_at_us", "duration_us", "position", "completions", "elapsed_us", "pinned", "idempotency_key", "input_json", "input_digest", "intents", "repeat_until_us", "reconcile", "assume_done", "settled_by", "note", "contradicted", "refused_at", "final", "version", "lost", "follows_timeout", "is_whole_run", "excuses_skips", "wait_us", "wake_at_us", "select", "throttle", "topic", "message_number", "child_id", "child_state", "emitted")
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -517,5 +527,5 @@ class Step(_message.Message):
     message_number: int
     child_id: str
     child_state: RunState
-    emitted: int
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., untyped: bool = ..., started_at_us: _Optional[int] = ..., ended_at_us: _Optional[int] = ..., duration_us: _Optional[int] = ..., position: _Optional[int] = ..., completions: _Optional[_Iterable[_Union[Completion, _Mapping]]] = ..., elapsed_us: _Optional[int] = ..., pinned: _Optional[_Union[Failure, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., refused_at: _Optional[int] = ..., final: bool = ..., version: _Optional[str] = ..., lost: bool = ..., follows_timeout: bool = ..., is_whole_run: bool = ..., excuses_skips: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., select: _Optional[str] = ..., throttle: _Optional[_Union[Throttle, _Mapping]] = ..., topic: _Optional[str] = ..., message_number: _Optional[int] = ..., child_id: _Optional[str] = ..., child_state: _Optional[_Union[RunState, str]] = ..., emitted: _Optional[int] = ...) -> None: ...
+    emitted: Emitted
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., sequence: _Optional[int] = ..., result_json: _Optional[str] = ..., error: _Optional[str] = ..., traceback: _Optional[str] = ..., untyped: bool = ..., started_at_us: _Optional[int] = ..., ended_at_us: _Optional[int] = ..., duration_us: _Optional[int] = ..., position: _Optional[int] = ..., completions: _Optional[_Iterable[_Union[Completion, _Mapping]]] = ..., elapsed_us: _Optional[int] = ..., pinned: _Optional[_Union[Failure, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., input_json: _Optional[str] = ..., input_digest: _Optional[bytes] = ..., intents: _Optional[_Iterable[_Union[Intent, _Mapping]]] = ..., repeat_until_us: _Optional[int] = ..., reconcile: bool = ..., assume_done: bool = ..., settled_by: _Optional[str] = ..., note: _Optional[str] = ..., contradicted: bool = ..., refused_at: _Optional[int] = ..., final: bool = ..., version: _Optional[str] = ..., lost: bool = ..., follows_timeout: bool = ..., is_whole_run: bool = ..., excuses_skips: bool = ..., wait_us: _Optional[int] = ..., wake_at_us: _Optional[int] = ..., select: _Optional[str] = ..., throttle: _Optional[_Union[Throttle, _Mapping]] = ..., topic: _Optional[str] = ..., message_number: _Optional[int] = ..., child_id: _Optional[str] = ..., child_state: _Optional[_Union[RunState, str]] = ..., emitted: _Optional[_Union[Emitted, _Mapping]] = ...) -> None: ...

@@ -118,7 +118,7 @@ class Revocation(_message.Message):
     def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., why: _Optional[str] = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("lease", "heartbeat", "start_for_us", "fresh_for_us", "schedule_id", "definition", "scheduled_at_us", "expires_at_us", "span", "attempt", "fence_key", "authority_version", "has_steps", "prefetched", "lease_ttl_us", "parent_id", "stream_bytes")
+    __slots__ = ("lease", "heartbeat", "start_for_us", "fresh_for_us", "schedule_id", "definition", "scheduled_at_us", "expires_at_us", "span", "attempt", "fence_key", "authority_version", "has_steps", "prefetched", "lease_ttl_us", "parent_id", "stream_bytes", "must_rejoin")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     START_FOR_US_FIELD_NUMBER: _ClassVar[int]
@@ -136,6 +136,7 @@ class Delivery(_message.Message):
     LEASE_TTL_US_FIELD_NUMBER: _ClassVar[int]
     PARENT_ID_FIELD_NUMBER: _ClassVar[int]
     STREAM_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MUST_REJOIN_FIELD_NUMBER: _ClassVar[int]
     lease: Lease
     heartbeat: int
     start_for_us: int
@@ -153,10 +154,11 @@ class Delivery(_message.Message):
     lease_ttl_us: int
     parent_id: str
     stream_bytes: int
-    def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., heartbeat: _Optional[int] = ..., start_for_us: _Optional[int] = ..., fresh_for_us: _Optional[int] = ..., schedule_id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., span: _Optional[_Union[_types_pb2.Span, _Mapping]] = ..., attempt: _Optional[int] = ..., fence_key: _Optional[str] = ..., authority_version: _Optional[int] = ..., has_steps: bool = ..., prefetched: bool = ..., lease_ttl_us: _Optional[int] = ..., parent_id: _Optional[str] = ..., stream_bytes: _Optional[int] = ...) -> None: ...
+    must_rejoin: bool
+    def __init__(self, lease: _Optional[_Union[Lease, _Mapping]] = ..., heartbeat: _Optional[int] = ..., start_for_us: _Optional[int] = ..., fresh_for_us: _Optional[int] = ..., schedule_id: _Optional[str] = ..., definition: _Optional[_Union[_types_pb2.Definition, _Mapping]] = ..., scheduled_at_us: _Optional[int] = ..., expires_at_us: _Optional[int] = ..., span: _Optional[_Union[_types_pb2.Span, _Mapping]] = ..., attempt: _Optional[int] = ..., fence_key: _Optional[str] = ..., authority_version: _Optional[int] = ..., has_steps: bool = ..., prefetched: bool = ..., lease_ttl_us: _Optional[int] = ..., parent_id: _Optional[str] = ..., stream_bytes: _Optional[int] = ..., must_rejoin: bool = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "lease", "begin_effect", "report_effect", "record_step", "begin_wait", "finish", "pin_failure", "emit", "order", "is_progress")
+    __slots__ = ("id", "lease", "begin_effect", "report_effect", "record_step", "begin_wait", "finish", "pin_failure", "emit", "rejoin", "order", "is_progress")
     ID_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     BEGIN_EFFECT_FIELD_NUMBER: _ClassVar[int]
@@ -166,6 +168,7 @@ class Request(_message.Message):
     FINISH_FIELD_NUMBER: _ClassVar[int]
     PIN_FAILURE_FIELD_NUMBER: _ClassVar[int]
     EMIT_FIELD_NUMBER: _ClassVar[int]
+    REJOIN_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     IS_PROGRESS_FIELD_NUMBER: _ClassVar[int]
     id: int
@@ -177,9 +180,10 @@ class Request(_message.Message):
     finish: Finish
     pin_failure: PinFailure
     emit: Emit
+    rejoin: Rejoin
     order: Order
     is_progress: bool
-    def __init__(self, id: _Optional[int] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., begin_effect: _Optional[_Union[BeginEffect, _Mapping]] = ..., report_effect: _Optional[_Union[ReportEffect, _Mapping]] = ..., record_step: _Optional[_Union[RecordStep, _Mapping]] = ..., begin_wait: _Optional[_Union[BeginWait, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., pin_failure: _Optional[_Union[PinFailure, _Mapping]] = ..., emit: _Optional[_Union[Emit, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., is_progress: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., begin_effect: _Optional[_Union[BeginEffect, _Mapping]] = ..., report_effect: _Optional[_Union[ReportEffect, _Mapping]] = ..., record_step: _Optional[_Union[RecordStep, _Mapping]] = ..., begin_wait: _Optional[_Union[BeginWait, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., pin_failure: _Optional[_Union[PinFailure, _Mapping]] = ..., emit: _Optional[_Union[Emit, _Mapping]] = ..., rejoin: _Optional[_Union[Rejoin, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., is_progress: bool = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("position", "completions", "elapsed_us")
@@ -323,6 +327,14 @@ class BeginWait(_message.Message):
     is_suspending: bool
     def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[_types_pb2.StepKind, str]] = ..., wait_us: _Optional[int] = ..., until_us: _Optional[int] = ..., select: _Optional[str] = ..., child_id: _Optional[str] = ..., join: _Optional[int] = ..., topic: _Optional[str] = ..., throttle: _Optional[_Union[_types_pb2.Throttle, _Mapping]] = ..., is_suspending: bool = ...) -> None: ...
 
+class Rejoin(_message.Message):
+    __slots__ = ("child_ids", "is_last")
+    CHILD_IDS_FIELD_NUMBER: _ClassVar[int]
+    IS_LAST_FIELD_NUMBER: _ClassVar[int]
+    child_ids: _containers.RepeatedScalarFieldContainer[str]
+    is_last: bool
+    def __init__(self, child_ids: _Optional[_Iterable[str]] = ..., is_last: bool = ...) -> None: ...
+
 class Emit(_message.Message):
     __slots__ = ("sequence", "parts", "marks")
     class Part(_message.Message):
@@ -339,8 +351,8 @@ class Emit(_message.Message):
         NAME_FIELD_NUMBER: _ClassVar[int]
         EMITTED_FIELD_NUMBER: _ClassVar[int]
         name: str
-        emitted: int
-        def __init__(self, name: _Optional[str] = ..., emitted: _Optional[int] = ...) -> None: ...
+        emitted: _types_pb2.Emitted
+        def __init__(self, name: _Optional[str] = ..., emitted: _Optional[_Union[_types_pb2.Emitted, _Mapping]] = ...) -> None: ...
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
     MARKS_FIELD_NUMBER: _ClassVar[int]

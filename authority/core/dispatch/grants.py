@@ -39,6 +39,8 @@ def describe_delivery(tx: Transaction, run: Run, session: Session, delivery: wor
         delivery.has_steps = True
     if run.parent is not None:
         delivery.parent_id = run.parent.id
+    if run.must_rejoin:
+        delivery.must_rejoin = True
     if run.stream is not None:
         delivery.stream_bytes = run.stream.size_bytes
     if run.span:

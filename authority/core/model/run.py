@@ -102,8 +102,9 @@ class Run(Record):
     step_bytes: int = 0  # Its annex counts too.
 
     parent: Parent | None = None
-    depth: int = 0  # How many runs led to it, by spawning it or by failing.
+    depth: int = 0  # How many runs led to it, by spawning it or by failing. A detached child has 1.
     has_annex: bool = False  # True if messages, stream items or its children's outcomes may be stored with it.
+    must_rejoin: bool = False  # True if it has been retried, and has not yet taken its children back.
     mailbox: Mailbox | None = None
     stream: Stream | None = None
     continuations: int = 0

@@ -1,6 +1,5 @@
 """The recent starts under one rate limit. They are stored, so that a new leader does not grant a period again."""
 
-from collections import deque
 from dataclasses import dataclass, field
 
 from authority.clock.bound import Bound
@@ -23,7 +22,8 @@ class Starts:
     period_us: int = 0  # The longest period of any limit that has counted them.
     buckets: list[tuple[Utc, int]] = field(default_factory=list)  # Each is a time and a count, oldest first.
     # The times at which waiting calls were told to come back. These only keep the line fair, and are not stored.
-    promised: deque[Utc] | None = field(default=None, compare=False)
+    promised: list[Utc] = field(default_factory=list, compare=False)
+    has_gaps: bool = field(default=False, compare=False)  # True if a call has given up the time that it was promised.
 
     @property
     def forgotten_at(self) -> Utc:

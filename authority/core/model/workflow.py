@@ -15,6 +15,12 @@ class Parent(NamedTuple):
     key_salt: int  # A run that continues as new, or that reuses a forgotten id, has another salt and is no parent.
     detached: bool
     abandoned: bool = False  # True if the child was cancelled only because its parent had ended.
+    stands_alone: bool = False  # True if it was retried while its parent had ended, until that is retried too.
+
+    @property
+    def binds(self) -> bool:
+        """True if the parent's end cancels the child."""
+        return not (self.detached or self.stands_alone)
 
 
 class Outcome(NamedTuple):
@@ -66,6 +72,7 @@ class Stream:
     length: int = 0  # The offset of the latest item.
     size_bytes: int = 0
     open_tries: dict[str, int] = field(default_factory=dict)  # By a call that is running: its first item's offset.
+    failed_tries: dict[str, int] = field(default_factory=dict)  # The same, for calls that no new try has followed.
     latest_emit: tuple[int, int] = (0, 0)  # A token and a sequence number, to know a repeated request by.
 
 
@@ -75,3 +82,4 @@ class StreamPart(NamedTuple):
     call: str
     try_offset: int
     values_json: list[str]
+    replaced_offset: int

@@ -194,7 +194,9 @@ def report(tx: Transaction, session: Session, request: work.Request, large_resul
         step.result_json = report.result_json
         step.lost = _has_no_result(report)
         step.untyped = report.untyped
-        if lease.token == run.token:
+        if run.lease is None:
+            tries.restore(tx, run, step.name)
+        elif lease.token == run.token:
             tries.confirm(tx, run, step.name)
         attempts.credit_progress(tx, run, request)
     elif not any(map(is_open, step.intents)):
@@ -247,6 +249,7 @@ def _reconciled(tx: Transaction, run: Run, step: types.Step, request: work.Reque
         _log(tx, run, step, run.token, report.outcome)
     if report.outcome == types.OUTCOME_PERFORMED:
         tries.confirm(tx, run, step.name)
+        tries.restore(tx, run, step.name)
         attempts.credit_progress(tx, run, request)
     tx.save_step(run, step)
 

@@ -9,7 +9,7 @@ from authority.core.model.values import referenced_bytes
 from authority.core.model.workflow import Joins
 from authority.core.schedules import skips
 from authority.core.storage.transaction import Failure, Transaction
-from authority.core.workflows import family
+from authority.core.workflows import family, throttles
 from authority.timetable import zones
 from worker_sdk.enums import Overlap, RunState, ScheduleState
 from worker_sdk.wire import types_pb2 as types
@@ -83,8 +83,9 @@ def reopen(tx: Transaction, run: Run) -> None:
     run.spread = 0
     run.finished_at = run.hold = run.throttled_until = None
     run.error = run.traceback = run.result_json = ""
+    run.must_rejoin = run.has_annex
     if run.parent is not None:
-        family.rejoin(tx, run)
+        family.note_reopened(tx, run)
 
 
 def conclude(tx: Transaction, run: Run, state: RunState, error: str | None = None) -> None:
@@ -132,6 +133,7 @@ def _finish(tx: Transaction, run: Run) -> None:
     run.finished_at = tx.now.mark or None  # The mark is zero until the clock has first been trusted.
     release_key(tx, run)
     if run.open_steps:
+        throttles.give_up_turns(tx, run.open_steps.values())
         tx.drop_open_steps(run)
     if run.state is SUCCEEDED:
         tx.count("run_succeeded")

@@ -6,7 +6,7 @@ from authority.core.model.step import is_open, slot_of, was_performed
 from authority.core.model.worker import Session
 from authority.core.runs import attempts, steps
 from authority.core.storage.transaction import Transaction
-from authority.core.workflows import messages
+from authority.core.workflows import messages, throttles
 from worker_sdk.errors import Conflict, InDoubt, NotFound
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
@@ -23,6 +23,8 @@ def pin(tx: Transaction, session: Session, request: work.Request) -> None:
         raise InDoubt(f"the effect {step.name!r} is in doubt, so the handler cannot go on from its failure")
     if was_performed(step) and step.child_id:
         raise InDoubt(f"the child {step.name!r} has been spawned, so the handler cannot go on as if it had not")
+    if step.state == types.STEP_STATE_OPEN:
+        throttles.give_up_turns(tx, [step])
     if step.message_number and wanted.failure.cancelled:
         messages.give_back(tx, run, step)
     if step.state not in (types.STEP_STATE_DONE, types.STEP_STATE_TIMED_OUT):
@@ -51,7 +53,7 @@ def forget(tx: Transaction, run: Run, name: str) -> None:
     step = next((step for step in found if step.HasField("pinned") or step.refused_at), found[-1 if is_misfit else 0])
     if step.kind == types.STEP_KIND_EFFECT and step.state == types.STEP_STATE_DONE:
         raise Conflict(f"the effect {name!r} was performed, and is never forgotten")
-    if is_misfit:
+    if is_misfit or step.state == types.STEP_STATE_TIMED_OUT:
         step.state = types.STEP_STATE_NOT_PERFORMED
         step.result_json = ""
         step.message_number = 0

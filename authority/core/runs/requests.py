@@ -8,7 +8,7 @@ from authority.core.model.worker import Session
 from authority.core.runs import attempts, effects, pins, steps, waits
 from authority.core.schedules.validate import Creation
 from authority.core.storage.transaction import Transaction
-from authority.core.workflows import continuing, spawning, streams
+from authority.core.workflows import continuing, orphans, spawning, streams
 from worker_sdk import codes
 from worker_sdk.errors import ClockfenceError, InvalidRequest, LimitExceeded
 from worker_sdk.values import MAX_FAILURE_BYTES
@@ -144,6 +144,8 @@ def _decide(tx: Transaction, session: Session, checked: CheckedRequest) -> work.
             return waits.begin(tx, session, request)
         case "emit":
             streams.emit(tx, attempts.leased_run(tx, session, request.lease), request)
+        case "rejoin":
+            orphans.rejoin(tx, attempts.leased_run(tx, session, request.lease), request.rejoin)
     return None
 
 

@@ -7,6 +7,7 @@ from authority.core.model.step import slot_of
 from authority.core.model.values import LargeValue
 from authority.core.runs import attempts, effects, lifecycle, steps
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import tries
 from worker_sdk.enums import RunState
 from worker_sdk.errors import Conflict, NotFound
 from worker_sdk.values import has_lost_its_result
@@ -34,6 +35,8 @@ def resolve(tx: Transaction, request: api.ResolveEffectRequest, large_result: La
     step.lost = False
     run.calls = with_call(run.calls, request.call_id)
     tx.save_step(run, step)
+    if request.performed:
+        tries.restore(tx, run, step.name)
     tx.log("effect_resolved", run=run.id, effect=step.name, performed=request.performed, by=by)
     if resumes and request.performed and step.is_whole_run and not run.cancelled:
         lifecycle.conclude(tx, run, RunState.SUCCEEDED, "")  # A trigger would find nothing left to do.

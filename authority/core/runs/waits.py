@@ -149,6 +149,7 @@ def _end(tx: Transaction, run: Run, step: types.Step, at_us: int, call_id: str =
     if step.HasField("started_at_us"):
         step.duration_us = at_us - step.started_at_us
     tx.save_step(run, step, call_id)
+    throttles.give_up_turns(tx, _rivals(tx, run, step))
     for rival in _rivals(tx, run, step):
         rival.state = types.STEP_STATE_NOT_PERFORMED
         rival.error = f"{step.name!r} came first"

@@ -17,6 +17,8 @@ def limit(tx: Transaction, existing: Schedule | None, wanted: Creation) -> tuple
     if existing is not None and existing.definition.recurs and existing.state.live:
         raise Conflict(f"the schedule {existing.id!r} recurs, so it cannot be debounced")
     pending = None if existing is None else tx.state.runs.get(existing.run_id)
+    if pending is not None and pending.parent is not None:
+        raise Conflict(f"the run {pending.id!r} is a child of {pending.parent.id!r}, so it cannot be debounced")
     limits = []
     if pending is not None and pending.state is READY and not pending.attempt and pending.debounced_until is not None:
         limits.append(pending.debounced_until)
@@ -25,4 +27,7 @@ def limit(tx: Transaction, existing: Schedule | None, wanted: Creation) -> tuple
     now = tx.now.need_bound().latest
     if wanted.debounce.HasField("max_wait_us"):
         limits.append(now + wanted.debounce.max_wait_us)
-    return wanted._replace(at=min([now + wanted.delay_us, *limits]), delay_us=0), min(limits, default=None)
+    at = min([now + wanted.delay_us, *limits])
+    if wanted.definition.policy.window_us is not None:
+        at = max(at, now)  # An overdue run keeps its place in line, unless that would use up this call's expiry.
+    return wanted._replace(at=at, delay_us=0), min(limits, default=None)

@@ -133,7 +133,7 @@ def _find_twin(tx: Transaction, definition: Definition, existing: Schedule | Non
     """A run that another schedule of this task has had for the same date, and that was never for this one."""
     id = definition.schedule_id
     task_id = definition.task_id
-    if known is None or (task_id == id and known.schedule_ids == (id,)) or not definition.message().at:
+    if known is None or not definition.message().at:
         return None
     is_replaced = existing is not None and _is_replaced(existing, definition)
     if known.attempt and not is_replaced and not definition.disagreements(known.definition):

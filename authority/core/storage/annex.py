@@ -91,12 +91,15 @@ class Annex:
 
     def put_chunk(self, run: Run, last_offset: int, parts: Sequence[StreamPart]) -> None:
         chunk = stored.StreamChunk()
-        for call, try_offset, values_json in parts:
-            chunk.parts.add(call=call, try_offset=try_offset, values_json=values_json)
+        for part in parts:
+            chunk.parts.add(**part._asdict())
         self._buffer.write(keys.stream_chunk(run.id, last_offset), chunk.SerializeToString())
 
     def put_superseded(self, run: Run, try_offset: int) -> None:
         self._buffer.write(keys.superseded_try(run.id, try_offset), _PRESENT)
+
+    def delete_superseded(self, run: Run, try_offset: int) -> None:
+        self._buffer.write(keys.superseded_try(run.id, try_offset), None)
 
 
 def _decode_outcome(data: bytes) -> Outcome:

@@ -62,7 +62,7 @@ def _workflow_bytes(run: Run) -> int:
         names += run.mailbox.waiting
         size += _NUMBER_BYTES * run.mailbox.count
     if run.stream is not None:
-        names += run.stream.open_tries
+        names += (*run.stream.open_tries, *run.stream.failed_tries)
     return size + sum([len(name.encode()) + 2 * _NUMBER_BYTES for name in names])
 
 

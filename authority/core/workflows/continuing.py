@@ -7,7 +7,7 @@ from authority.core.model.step import slot_of
 from authority.core.model.values import LargeValue
 from authority.core.runs import attempts
 from authority.core.storage.transaction import Transaction
-from authority.core.workflows import family, messages
+from authority.core.workflows import family, messages, throttles
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
@@ -24,6 +24,7 @@ def continue_as_new(
     untold = [tx.find_step(run, slot_of(types.STEP_KIND_MESSAGE, wait.name)) for wait in report.waits]
     tx.store_value(large_payload)
 
+    throttles.give_up_turns(tx, run.open_steps.values())
     tx.delete_steps(run)
     for wait in {wait.message_number: wait for wait in untold if wait is not None and wait.message_number}.values():
         messages.give_back(tx, run, wait)
@@ -47,5 +48,7 @@ def _start_over(tx: Transaction, run: Run, payload_json: str, payload_digest: by
     run.is_suspect = False
     run.step_count = 0
     run.step_bytes = sum(part.size_bytes for part in (run.mailbox, run.stream) if part is not None)
+    if run.stream is not None:
+        run.stream.failed_tries.clear()  # A later step of the same name is another step.
     run.skipped = ()
     run.error = run.traceback = ""

@@ -40,7 +40,7 @@ class _Draft:
             "state": str(failure.state),
             "error": failure.error,
             "effects": self._effects,
-            "complete": True,
+            "complete": not run.continuations,  # Continuing as new forgets the effects before it.
         }
         self._room_bytes = failure.payload_bytes - len(_encode(self._payload).encode())
         performed = [step for step in tx.find_performed_effects(run) if self._add_effect(step)]

@@ -34,7 +34,7 @@ def note_parent_ended(state: State, run: Run) -> None:
 
 def is_orphan(state: State, run: Run) -> bool:
     """True for a child that must be cancelled, because its parent will never go on."""
-    if run.parent is None or run.parent.detached or run.state in FINISHED_STATES:
+    if run.parent is None or not run.parent.binds or run.state in FINISHED_STATES:
         return False
     return not _is_stopped(run) and ((parent := state.parent_of(run)) is None or _is_stopped(parent))
 
@@ -42,7 +42,7 @@ def is_orphan(state: State, run: Run) -> bool:
 def descends_from_an_orphan(state: State, run: Run) -> bool:
     """Cancelling a large family takes several batches. None of it may act meanwhile."""
     member: Run | None = run
-    while member is not None and member.parent is not None and not member.parent.detached:
+    while member is not None and member.parent is not None and member.parent.binds:
         if is_orphan(state, member):
             return True
         member = state.parent_of(member)
@@ -54,14 +54,13 @@ def _is_stopped(run: Run) -> bool:
     return run.cancelled and (run.lease is None or bool(run.revoked))
 
 
-def rejoin(tx: Transaction, child: Run) -> None:
+def note_reopened(tx: Transaction, child: Run) -> None:
     """A finished child is being reopened. If its parent has ended, whoever reopens it wants it for its own sake."""
     assert child.parent is not None
     parent = tx.state.parent_of(child)
     if parent is not None:
         tx.keep_in_memory(parent.definition.task_id)
-    is_on_its_own = parent is None or _is_stopped(parent)
-    child.parent = child.parent._replace(abandoned=False, detached=child.parent.detached or is_on_its_own)
+    child.parent = child.parent._replace(abandoned=False, stands_alone=parent is None or _is_stopped(parent))
 
 
 def ancestors(state: State, run: Run) -> list[Run]:

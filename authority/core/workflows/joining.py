@@ -3,13 +3,13 @@
 Such a wait has no record until its child has ended, so that one run can have thousands of them at once.
 """
 
-from authority.core.model.run import CANCELLED, SUCCEEDED, Run
+from authority.core.model.run import SUCCEEDED, Run
 from authority.core.model.workflow import Joins, Outcome
-from authority.core.runs import attempts, lifecycle, steps
+from authority.core.runs import attempts, steps
 from authority.core.storage.transaction import Transaction
 from authority.core.workflows import family
 from worker_sdk import codes
-from worker_sdk.errors import NotFound
+from worker_sdk.errors import Conflict, NotFound
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
@@ -52,7 +52,9 @@ def _store_order(tx: Transaction, run: Run, step: types.Step, order: work.Order)
 
 def _find_outcome(tx: Transaction, run: Run, child_id: str) -> Outcome | None:
     """None if the child is unfinished. The child's own record is the later word, for as long as it is kept."""
-    if family.unfinished_child(tx, run, child_id) is not None:
+    if (unfinished := family.unfinished_child(tx, run, child_id)) is not None:
+        if unfinished.fence_key == run.fence_key:
+            raise Conflict(f"the child {child_id!r} can never end while {run.id!r} waits, and holds the key of both")
         return None
     [kept] = tx.annex.outcomes(run, [child_id])
     if kept is not None and kept.state is SUCCEEDED:
@@ -62,9 +64,6 @@ def _find_outcome(tx: Transaction, run: Run, child_id: str) -> Outcome | None:
         if kept is None:
             raise NotFound(f"the child {child_id!r} ended while {run.id!r} was stopped, and has since been pruned")
         return kept
-    if child.state is CANCELLED and child.parent.abandoned:
-        lifecycle.reopen(tx, child)  # The parent has been retried, and needs the child after all.
-        tx.save_run(child)
     if child.state.finished:
         return family.outcome_of(child)
     tx.keep_in_memory(child.definition.task_id)

@@ -40,7 +40,7 @@ def spawn(tx: Transaction, parent: Run, wanted: Creation, idempotency_key: str, 
     create.install(tx, None, definition, plan, idempotency_key)
     child = tx.state.runs[id]
     child.parent = Parent(parent.id, parent.key_salt, is_detached)
-    child.depth = parent.depth + 1
+    child.depth = 1 if is_detached else parent.depth + 1
     tx.save_run(child)
     if not parent.has_annex:
         parent.has_annex = True
@@ -49,12 +49,14 @@ def spawn(tx: Transaction, parent: Run, wanted: Creation, idempotency_key: str, 
 
 
 def _check_place(tx: Transaction, parent: Run, key: str, is_detached: bool) -> None:
-    limits.check_count(parent.depth + 1, limits.DEPTH, "levels of children")
     limits.check_count(len(tx.state.children.get(parent.id, ())) + 1, limits.CHILDREN, "unfinished children of one run")
     if is_detached:
         return
+    limits.check_count(parent.depth + 1, limits.DEPTH, "levels of children")
     if parent.definition.guarded:
         raise InvalidRequest("a guard cannot wait for a child, which would be cancelled as the block ends. Detach it")
     for holder in (parent, *family.ancestors(tx.state, parent)) if key else ():
         if holder.fence_key == key:
             raise Conflict(f"the child could never start, because {holder.id!r} holds the key {key!r} until it ends")
+        if holder.parent is not None and holder.parent.detached:
+            break

@@ -48,7 +48,7 @@ def emit(tx: Transaction, run: Run, request: work.Request) -> None:
         steps.note_completions(marks[0], request.order)
     for mark in marks:
         mark.state = types.STEP_STATE_DONE
-        mark.emitted = counts[mark.name]
+        mark.emitted.CopyFrom(counts[mark.name])
         tx.save_step(run, mark)
     tx.save_run(run)
 
@@ -68,7 +68,8 @@ def _append(tx: Transaction, run: Run, stream: Stream, wanted: work.Emit) -> lis
     for part in wanted.parts:
         if part.values_json:
             try_offset = stream.open_tries.setdefault(part.call, stream.length + 1) if part.call else 0
-            parts.append(StreamPart(part.call, try_offset, list(part.values_json)))
+            replaced_offset = stream.failed_tries.pop(part.call, 0)
+            parts.append(StreamPart(part.call, try_offset, list(part.values_json), replaced_offset))
             stream.length += len(part.values_json)
         if part.has_failed:
             tries.supersede(tx, run, part.call)

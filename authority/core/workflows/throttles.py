@@ -1,6 +1,7 @@
 """`run.throttle`: a wait that ends when its key's rate limit has room."""
 
-from collections import deque
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable
 
 from authority.clock.units import Utc
 from authority.core.model import limits
@@ -28,15 +29,15 @@ def try_to_pass(tx: Transaction, step: types.Step) -> bool:
     throttle = step.throttle
     name = of_throttle(throttle.key)
     starts = tx.state.starts.get(name) or Starts()
-    promised = starts.promised = starts.promised or deque()
-    while promised and promised[0] <= now.earliest:
-        promised.popleft()
+    del starts.promised[: bisect_right(starts.promised, now.earliest)]
     has_waited = step.HasField("wake_at_us")
-    opens_at = starts.opens_at(throttle.rate, throttle.period_us) if has_waited else _next_turn(starts, throttle)
+    opens_at = (
+        starts.opens_at(throttle.rate, throttle.period_us) if has_waited else _turn(starts, throttle, now.earliest)
+    )
     if opens_at > now.earliest:
         step.wake_at_us = int(opens_at)
         if not has_waited:
-            promised.append(opens_at)
+            insort(starts.promised, opens_at)
         return False
     tx.state.starts[name] = starts
     starts.add(1, throttle.period_us, now)
@@ -44,9 +45,35 @@ def try_to_pass(tx: Transaction, step: types.Step) -> bool:
     return True
 
 
-def _next_turn(starts: Starts, throttle: types.Throttle) -> Utc:
+def _turn(starts: Starts, throttle: types.Throttle, now: Utc) -> Utc:
     """A new call goes behind those that are waiting, so that each is woken only when its own turn comes."""
-    promised = starts.promised or ()
-    if len(promised) >= throttle.rate:
-        return promised[-throttle.rate] + throttle.period_us
-    return starts.opens_at(throttle.rate - len(promised), throttle.period_us)
+    if starts.has_gaps and (gap := _first_gap(starts, throttle, now)) is not None:
+        return gap
+    starts.has_gaps = False
+    if len(starts.promised) >= throttle.rate:
+        return starts.promised[-throttle.rate] + throttle.period_us
+    return starts.opens_at(throttle.rate - len(starts.promised), throttle.period_us)
+
+
+def _first_gap(starts: Starts, throttle: types.Throttle, now: Utc) -> Utc | None:
+    """A time before the end of the line at which one more call would take nobody's turn."""
+    promised = starts.promised
+    period_us = throttle.period_us
+    first = max(now, starts.opens_at(throttle.rate, period_us))
+    for at in (first, *(earlier + period_us for earlier in promised)):
+        if not promised or at >= promised[-1]:
+            return None
+        near = bisect_left(promised, at + period_us) - bisect_right(promised, at - period_us)
+        if near + starts.count_since(at - period_us) < throttle.rate:
+            return at
+    return None
+
+
+def give_up_turns(tx: Transaction, closing: Iterable[types.Step]) -> None:
+    """These open steps are about to be closed. A throttle among them must not keep later calls waiting."""
+    for step in closing:
+        if step.kind == types.STEP_KIND_THROTTLE and (starts := tx.state.starts.get(of_throttle(step.throttle.key))):
+            place = bisect_left(starts.promised, Utc(step.wake_at_us))
+            if starts.promised[place : place + 1] == [Utc(step.wake_at_us)]:
+                del starts.promised[place]
+                starts.has_gaps = True

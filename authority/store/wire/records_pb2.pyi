@@ -132,7 +132,7 @@ class Cursor(_message.Message):
     def __init__(self, id: _Optional[str] = ..., position_us: _Optional[int] = ..., anchor_us: _Optional[int] = ..., skips: _Optional[_Iterable[_Union[Skip, _Mapping]]] = ..., definition: _Optional[bytes] = ..., filed: _Optional[int] = ..., pruned_runs: _Optional[_Union[_types_pb2.Span, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("versioned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "step_count", "shared_with", "calls", "filed", "undated", "pruned", "step_bytes", "key_salt", "skipped", "throttled_until_us", "schedule", "written", "is_suspect", "spread", "stalled", "parent", "depth", "awaits_children", "has_annex", "mailbox", "stream", "debounced_until_us")
+    __slots__ = ("versioned", "run", "accepted", "retry", "attempts_forgiven", "resumes", "cancelled", "revoked", "key_held_since_us", "backoff_us", "waits", "step_count", "shared_with", "calls", "filed", "undated", "pruned", "step_bytes", "key_salt", "skipped", "throttled_until_us", "schedule", "written", "is_suspect", "spread", "stalled", "parent", "depth", "awaits_children", "has_annex", "mailbox", "stream", "debounced_until_us", "must_rejoin")
     VERSIONED_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
@@ -166,6 +166,7 @@ class Run(_message.Message):
     MAILBOX_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
     DEBOUNCED_UNTIL_US_FIELD_NUMBER: _ClassVar[int]
+    MUST_REJOIN_FIELD_NUMBER: _ClassVar[int]
     versioned: VersionedDefinition
     run: _types_pb2.Run
     accepted: int
@@ -199,17 +200,20 @@ class Run(_message.Message):
     mailbox: Mailbox
     stream: Stream
     debounced_until_us: int
-    def __init__(self, versioned: _Optional[_Union[VersionedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., step_count: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ..., key_salt: _Optional[int] = ..., skipped: _Optional[_Iterable[str]] = ..., throttled_until_us: _Optional[int] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., written: _Optional[int] = ..., is_suspect: bool = ..., spread: _Optional[int] = ..., stalled: bool = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., depth: _Optional[int] = ..., awaits_children: bool = ..., has_annex: bool = ..., mailbox: _Optional[_Union[Mailbox, _Mapping]] = ..., stream: _Optional[_Union[Stream, _Mapping]] = ..., debounced_until_us: _Optional[int] = ...) -> None: ...
+    must_rejoin: bool
+    def __init__(self, versioned: _Optional[_Union[VersionedDefinition, _Mapping]] = ..., run: _Optional[_Union[_types_pb2.Run, _Mapping]] = ..., accepted: _Optional[int] = ..., retry: _Optional[_Union[_types_pb2.Retry, _Mapping]] = ..., attempts_forgiven: _Optional[int] = ..., resumes: bool = ..., cancelled: bool = ..., revoked: _Optional[str] = ..., key_held_since_us: _Optional[int] = ..., backoff_us: _Optional[int] = ..., waits: _Optional[_Iterable[str]] = ..., step_count: _Optional[int] = ..., shared_with: _Optional[_Iterable[str]] = ..., calls: _Optional[_Iterable[str]] = ..., filed: _Optional[int] = ..., undated: bool = ..., pruned: bool = ..., step_bytes: _Optional[int] = ..., key_salt: _Optional[int] = ..., skipped: _Optional[_Iterable[str]] = ..., throttled_until_us: _Optional[int] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., written: _Optional[int] = ..., is_suspect: bool = ..., spread: _Optional[int] = ..., stalled: bool = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., depth: _Optional[int] = ..., awaits_children: bool = ..., has_annex: bool = ..., mailbox: _Optional[_Union[Mailbox, _Mapping]] = ..., stream: _Optional[_Union[Stream, _Mapping]] = ..., debounced_until_us: _Optional[int] = ..., must_rejoin: bool = ...) -> None: ...
 
 class Parent(_message.Message):
-    __slots__ = ("key_salt", "detached", "abandoned")
+    __slots__ = ("key_salt", "detached", "abandoned", "stands_alone")
     KEY_SALT_FIELD_NUMBER: _ClassVar[int]
     DETACHED_FIELD_NUMBER: _ClassVar[int]
     ABANDONED_FIELD_NUMBER: _ClassVar[int]
+    STANDS_ALONE_FIELD_NUMBER: _ClassVar[int]
     key_salt: int
     detached: bool
     abandoned: bool
-    def __init__(self, key_salt: _Optional[int] = ..., detached: bool = ..., abandoned: bool = ...) -> None: ...
+    stands_alone: bool
+    def __init__(self, key_salt: _Optional[int] = ..., detached: bool = ..., abandoned: bool = ..., stands_alone: bool = ...) -> None: ...
 
 class Mailbox(_message.Message):
     __slots__ = ("topics", "sent", "size_bytes")
@@ -229,7 +233,7 @@ class Mailbox(_message.Message):
     def __init__(self, topics: _Optional[_Iterable[_Union[Mailbox.Topic, _Mapping]]] = ..., sent: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class Stream(_message.Message):
-    __slots__ = ("length", "size_bytes", "open_tries", "token", "sequence")
+    __slots__ = ("length", "size_bytes", "open_tries", "token", "sequence", "failed_tries")
     class Try(_message.Message):
         __slots__ = ("call", "first_offset")
         CALL_FIELD_NUMBER: _ClassVar[int]
@@ -242,24 +246,28 @@ class Stream(_message.Message):
     OPEN_TRIES_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    FAILED_TRIES_FIELD_NUMBER: _ClassVar[int]
     length: int
     size_bytes: int
     open_tries: _containers.RepeatedCompositeFieldContainer[Stream.Try]
     token: int
     sequence: int
-    def __init__(self, length: _Optional[int] = ..., size_bytes: _Optional[int] = ..., open_tries: _Optional[_Iterable[_Union[Stream.Try, _Mapping]]] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ...) -> None: ...
+    failed_tries: _containers.RepeatedCompositeFieldContainer[Stream.Try]
+    def __init__(self, length: _Optional[int] = ..., size_bytes: _Optional[int] = ..., open_tries: _Optional[_Iterable[_Union[Stream.Try, _Mapping]]] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., failed_tries: _Optional[_Iterable[_Union[Stream.Try, _Mapping]]] = ...) -> None: ...
 
 class StreamChunk(_message.Message):
     __slots__ = ("parts",)
     class Part(_message.Message):
-        __slots__ = ("call", "try_offset", "values_json")
+        __slots__ = ("call", "try_offset", "values_json", "replaced_offset")
         CALL_FIELD_NUMBER: _ClassVar[int]
         TRY_OFFSET_FIELD_NUMBER: _ClassVar[int]
         VALUES_JSON_FIELD_NUMBER: _ClassVar[int]
+        REPLACED_OFFSET_FIELD_NUMBER: _ClassVar[int]
         call: str
         try_offset: int
         values_json: _containers.RepeatedScalarFieldContainer[str]
-        def __init__(self, call: _Optional[str] = ..., try_offset: _Optional[int] = ..., values_json: _Optional[_Iterable[str]] = ...) -> None: ...
+        replaced_offset: int
+        def __init__(self, call: _Optional[str] = ..., try_offset: _Optional[int] = ..., values_json: _Optional[_Iterable[str]] = ..., replaced_offset: _Optional[int] = ...) -> None: ...
     PARTS_FIELD_NUMBER: _ClassVar[int]
     parts: _containers.RepeatedCompositeFieldContainer[StreamChunk.Part]
     def __init__(self, parts: _Optional[_Iterable[_Union[StreamChunk.Part, _Mapping]]] = ...) -> None: ...
