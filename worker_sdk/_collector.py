@@ -1,6 +1,7 @@
 """Keeps Python's garbage collector from walking the runs in hand again and again.
 
 With a thousand runs in hand, the default threshold makes collections take 40% of a worker's time and free nothing.
+The branches of a large gather are like so many runs.
 """
 
 import contextlib

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from worker_sdk import _collector
 from worker_sdk._finish import is_final
 from worker_sdk._replay import frames
 from worker_sdk._replay.frames import Task
@@ -135,7 +136,8 @@ async def all_of(replayer: Replayer, calls: Sequence[Awaitable[Any]]) -> list[An
 
     for task in tasks:
         task.add_done_callback(ended)
-    await asyncio.gather(*tasks, return_exceptions=True)
+    with _collector.room_for(len(tasks)):
+        await asyncio.gather(*tasks, return_exceptions=True)
     if errors:
         raise next(filter(is_final, errors), errors[0])
     return [task.result() for task in tasks]

@@ -16,7 +16,7 @@ from worker_sdk.errors import ClockfenceError, LimitExceeded
 from worker_sdk.wire import types_pb2 as types
 from worker_sdk.wire import worker_pb2 as work
 
-_GAP_S = 0.008  # Between two requests. It bounds the commits that a stream costs, and adds to an item's delay.
+_GAP_S = 0.004  # Between two requests. It bounds the commits that a stream costs, and adds to an item's delay.
 _REQUEST_BYTES = 64 * 1024
 _UNSENT_BYTES = 1024 * 1024
 _PART_BYTES = 300
