@@ -58,6 +58,7 @@ T = TypeVar("T")
 # Providers forget idempotency keys, commonly after 24 hours.
 _IDEMPOTENT_FOR = timedelta(hours=23)
 _NAME_BYTES = 256
+_making_an_emitter = threading.Lock()
 
 
 class StepOptions(TypedDict, total=False):
@@ -90,9 +91,6 @@ class Run(Facts):
         self._branches = branches
         self._steps = steps
         self._patches: dict[str, bool] = {}
-        self._numbers: dict[object, int] = {}  # How often each topic and each child has been awaited.
-        self._joins: dict[object, int] = {}
-        self._making_emitter = threading.Lock()
         if steps:
             _ = self._replayer  # It also reports the effects that a handler skips by making no call at all.
 
@@ -101,6 +99,15 @@ class Run(Facts):
         return Replayer(
             self._attempt, self._handler, self._branches, History(self._steps) if self._steps else NO_HISTORY
         )
+
+    @cached_property
+    def _numbers(self) -> dict[object, int]:
+        """How often each topic and each child has been awaited."""
+        return {}
+
+    @cached_property
+    def _joins(self) -> dict[object, int]:
+        return {}
 
     # Effects.
 
@@ -242,7 +249,7 @@ class Run(Facts):
         if inside is None:
             attempt.check()
             attempt.check_not_halted()
-        with self._making_emitter:
+        with _making_an_emitter:
             if not isinstance(emitter := attempt.emitter, Emitter):
                 loop = self._branches.root.get_loop()
                 emitter = attempt.emitter = Emitter(attempt, loop, self._steps, self._send_in_order)
