@@ -1,6 +1,7 @@
 """Due work is woken a part at a time, which must not show in the order of its starts."""
 
 from datetime import timedelta
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -109,3 +110,15 @@ def test_the_run_for_missed_boundaries_waits_for_what_was_due_before_it(kit, hir
     kit.run_until_idle()
 
     assert [run.payload for run in seen] == ["once at 15", "boundary at 30"]
+
+
+def test_a_boundary_that_is_caught_up_with_does_not_overtake_a_run_that_has_yet_to_be_loaded(kit, hire, monkeypatch):
+    seen = hire()
+    kit.client.schedule_every(200, "job", "boundary", key="account", start_at=kit.now + SOON, missed="skip")
+    kit.client.schedule(300, "job", "earlier", key="account")
+    kit.restart(down_for=450)
+    with monkeypatch.context() as slow_store:
+        slow_store.setattr(kit.world.maintenance, "load_due", AsyncMock())
+        kit.run_until_idle()
+    kit.run_until_idle()
+    assert [run.payload for run in seen] == ["earlier", "boundary"]

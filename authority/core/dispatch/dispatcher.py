@@ -17,6 +17,7 @@ from authority.core.model.run import Run
 from authority.core.model.worker import Grant, Session
 from authority.core.runs import attempts, losses
 from authority.core.schedules import cursors
+from authority.core.storage import cache
 from authority.core.storage.transaction import Transaction
 from worker_sdk.enums import Overlap, Verdict
 
@@ -30,7 +31,8 @@ class Dispatcher:
         self._bound = tx.now.need_trust()
         self._grants: dict[tuple[Session, int], Grant] = {}  # By worker and TTL.
         self._cursors_moved = 0
-        self._first_unfired = tx.state.timers.first_key()
+        unfired = (tx.state.timers.first_key(), cache.first_wake(tx.state))  # An evicted task has its timer to come.
+        self._first_unfired = min((at for at in unfired if at is not None), default=None)
         self._keys_in_flux: set[str | None] = set()  # Work has left their lines, and may come back to the front.
         self._without_free_slot: set[str] = set()  # Actions.
         # Some work needs a free slot on one of these. They prefetch no more, or they would never have one.
