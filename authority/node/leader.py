@@ -77,7 +77,7 @@ class Leader:
         self.batches_written = 0  # Those that wrote more than the head.
         self._resources = resources
         self._log = log.bind(namespace=committer.namespace)
-        self._listeners: dict[Hashable, set[asyncio.Event]] = {}
+        self._listeners: dict[Hashable, dict[asyncio.Event, None]] = {}
         self._woken = asyncio.Event()
         self._batch: Batch | None = None
         self._committed_at = self._expected_at = self.clock.mono()
@@ -154,11 +154,11 @@ class Leader:
         or a `Following`.
         """
         event = asyncio.Event()
-        self._listeners.setdefault(subject, set()).add(event)
+        self._listeners.setdefault(subject, {})[event] = None
         try:
             yield event
         finally:
-            self._listeners[subject].discard(event)
+            del self._listeners[subject][event]
             if not self._listeners[subject]:
                 del self._listeners[subject]
 

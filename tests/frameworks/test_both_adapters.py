@@ -264,7 +264,7 @@ def test_a_listener_hears_the_model_once_and_inside_its_step(driver, job, bank):
     heard = []
 
     async def hears(text):
-        heard.append((scope.get().call, text))
+        heard.append((scope.get().inside.call, text))
 
     job.start(replayed(driver(Script(pay(5)), [payer(bank)], hears=hears)))
     assert "".join(text for _, text in heard) == "paid 5"
