@@ -55,7 +55,7 @@ class Story:
         with (
             mock.patch("secrets.token_hex", random_hex),
             mock.patch("os.urandom", self.random.randbytes),
-            mock.patch("os.getpid", lambda: 1),  # A guard is named after its process.
+            mock.patch("os.getpid", return_value=1),  # A guard is named after its process.
             mock.patch("worker_sdk._calls._calls_made", itertools.count()),
         ):
             self.network.nodes += [Authority(self, place) for place in range(self.random.choice((1, 1, 2)))]

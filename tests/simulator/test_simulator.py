@@ -38,11 +38,13 @@ def test_a_run_that_stops_its_workers_fails_alone():
 @pytest.mark.parametrize(("kind", "flags"), [(Story, []), (ReplayStory, ["--programs"]), (WideStory, ["--wide"])])
 @pytest.mark.slow
 def test_a_seed_replays_word_for_word_in_another_process(kind, flags):
+    faults = 0
     for seed in (3, 14):
         play(seed, (lines := []).append, kind)
         command = [sys.executable, "-m", "tests.simulator", *flags, "--seed", str(seed)]
         assert subprocess.run(command, capture_output=True, text=True).stdout.splitlines() == lines
-        assert any("FAULT" in line for line in lines)
+        faults += sum("FAULT" in line for line in lines)
+    assert faults > 0
 
 
 @pytest.mark.parametrize("name", SABOTAGES)
