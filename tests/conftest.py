@@ -2,6 +2,7 @@ import secrets
 import signal
 
 import pytest
+import structlog
 import trustme
 from hypothesis import settings
 
@@ -31,6 +32,13 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_ignore_collect(collection_path, config):
     return (collection_path.name in ("peers", "frameworks") and not config.getoption("--peers")) or None
+
+
+@pytest.fixture(autouse=True)
+def unconfigured_log():
+    """A kit logs through `logging` only if structlog is not configured, and some tests leave it configured."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")
