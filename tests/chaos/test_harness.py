@@ -38,6 +38,7 @@ async def nap(world):
 """
 
 
+@pytest.mark.slow
 def test_a_naive_worker_is_reported_as_a_duplicate(tmp_path):
     reports = ("--report", tmp_path / "report.html", "--junit", tmp_path / "junit.xml")
     done = cli("chaos", "run", "worker-killed-in-effect", "--seed", 5, "--worker", "chaos.handlers:naive", *reports)

@@ -112,6 +112,7 @@ async def test_dev_serves_from_the_current_folder_and_stops_cleanly(tmp_path, mo
     assert (tmp_path / ".clockfence/store.db").exists()
 
 
+@pytest.mark.slow
 async def test_status_for_people_and_for_scripts(stage, client):
     stage.worker("mailer")
     await connected(client)

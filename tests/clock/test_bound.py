@@ -52,6 +52,7 @@ def test_the_gate_in_its_order(bound, not_before, expires_at, verdict):
     assert gate(Now(0, 0, "ntp", bound, bound), not_before, expires_at) == verdict
 
 
+@pytest.mark.slow
 def test_mixing_kinds_of_time_fails_the_type_check(tmp_path):
     program = "from authority.clock.units import Mono, Utc\nUtc(1) < Utc(2) + 3\nUtc(1) < Mono(2)\nUtc(1) - Mono(2)"
     argv = [sys.executable, "-m", "mypy", "--config-file=", f"--cache-dir={tmp_path}", "-c", program]

@@ -18,6 +18,7 @@ MIB = 1024**2
 SMALL = ("--quota-backend-bytes", str(16 * MIB))
 
 
+@pytest.mark.slow
 async def test_tls_with_a_client_certificate(stage, own_etcd, pki):
     files = ("--cert-file", pki / "server.pem", "--key-file", pki / "server.key", "--trusted-ca-file", pki / "ca.pem")
     etcd = own_etcd(*map(str, files), "--client-cert-auth", *SMALL, scheme="https")

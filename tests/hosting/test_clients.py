@@ -164,6 +164,7 @@ async def test_unavailable_names_the_present_cause(stage):
 
 
 @pytest.mark.parametrize("fate", ["kill", "freeze"])
+@pytest.mark.slow
 async def test_a_name_is_followed_to_its_new_address(stage, monkeypatch, fate):
     port, hosts = free_port(), ["127.0.0.1"]
 

@@ -33,6 +33,7 @@ async def test_a_start_pages_nobody_and_an_idle_flapping_clock_pages_once_by_tru
 
 
 @pytest.mark.parametrize("trouble", ["hangs", "answers 500"])
+@pytest.mark.slow
 async def test_a_broken_webhook_holds_up_no_work_and_gets_the_alert_when_it_recovers(stage, hook, trouble):
     hook.status = 500
     if trouble == "hangs":
@@ -50,6 +51,7 @@ async def test_a_broken_webhook_holds_up_no_work_and_gets_the_alert_when_it_reco
     assert "secret-path" not in authority.output()
 
 
+@pytest.mark.slow
 async def test_an_alert_arrives_while_the_store_is_down(stage, hook, etcd):
     async with Proxy(etcd.addresses[0]) as link:
         await stage.authority("--store", f"etcd://{link.address}/alerts", "--alert-webhook", hook.url)
@@ -66,6 +68,7 @@ async def test_users_text_cannot_ping_a_channel(stage, hook):
     assert "&lt;!channel&gt; @\u200ball" in body["text"]
 
 
+@pytest.mark.slow
 async def test_an_override_runs_work_in_an_outage_shows_everywhere_and_expires(stage):
     authority, client = await stage.authority(own_clock=True), stage.client()
     stage.worker("w")

@@ -46,6 +46,7 @@ async def test_a_step_of_the_authoritys_clock_holds_everything_until_it_returns(
     assert "clock_uncertain" in authority.output()
 
 
+@pytest.mark.slow
 async def test_one_liar_changes_nothing_and_silence_is_uncertain(either):
     either.ntp[0].offset_s = HOUR_S
     authority, client = await either.authority(), either.client()

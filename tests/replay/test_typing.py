@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PROGRAM = """
 from dataclasses import dataclass
 from typing import assert_type
@@ -48,6 +50,7 @@ async def main(client: Client, blocking: SyncClient) -> None:
 """
 
 
+@pytest.mark.slow
 def test_mypy_infers_the_type_of_a_step_and_checks_a_payload(tmp_path):
     (tmp_path / "app.py").write_text(PROGRAM)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", tmp_path / "app.py"]

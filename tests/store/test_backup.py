@@ -126,6 +126,7 @@ async def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     await store.close()
 
 
+@pytest.mark.slow
 async def test_a_full_disk_under_sqlite_loses_nothing_acknowledged(stage, tmp_path):
     authority, acknowledged = await stage.authority(), set()
     _, most = resource.prlimit(authority.pid, resource.RLIMIT_FSIZE)
