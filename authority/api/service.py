@@ -2,12 +2,11 @@
 
 import asyncio
 import contextlib
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import TypeVar
 
 from authority.api import admission, large_values, listing, run_streams
-from authority.clock.units import DAY_US, SECOND_US, Utc
+from authority.clock.units import DAY_US, SECOND_US
 from authority.core import commands
 from authority.core.commands import Command
 from authority.core.dispatch.named_leases import holder_digest
@@ -16,6 +15,7 @@ from authority.core.guards.validate import check_entry, holder_id
 from authority.core.model import limits, values
 from authority.core.model.values import LargeValue
 from authority.core.runs import requests
+from authority.core.schedules import backfill
 from authority.core.schedules.relaying import Handover
 from authority.core.schedules.validate import validate
 from authority.node.elector import Elector
@@ -95,10 +95,8 @@ class AuthorityService:
             return api.BackfillScheduleResponse()
         since = api.ListRunsRequest(schedule_id=plan.task_id, since_us=request.start_us)
         async for run in listing.all_runs(leader, since):
-            # A coalesced run has stood for each of its boundaries.
             if run.span.count and (run.attempt or not codes.RUN_STATES.member(run.state).finished):
-                first = bisect_left(plan.boundaries, Utc(run.span.first_us))
-                del plan.boundaries[first : bisect_right(plan.boundaries, Utc(run.span.last_us))]
+                backfill.leave_out_coalesced(plan, run)
         await leader.ask(commands.CheckRoomForBackfill(request, plan))
         run_ids = await leader.ask_all(commands.Backfill(request, plan, boundary) for boundary in plan.boundaries)
         return api.BackfillScheduleResponse(run_ids=filter(None, run_ids))

@@ -16,7 +16,7 @@ from authority.cli.output import Answer
 from authority.node import backup as files
 from authority.store.url import open_store
 from authority.store.wire import records_pb2 as stored
-from worker_sdk import Client, ClockfenceError
+from worker_sdk import Client, ClockfenceError, Schedule
 from worker_sdk.wire import authority_pb2 as api
 
 _SAY_EVERY = 100_000
@@ -64,7 +64,10 @@ def restore(
     Example: clockfence restore monday.backup --store etcd://10.0.0.1:2379
     """
     contents = asyncio.run(_restore(file, store, replace))
-    advice = "Dispatch is held: what ran after the backup will run again. Check that, then run `clockfence resume`"
+    advice = (
+        "Dispatch is held: what ran after the backup will run again. "
+        "Check the ready runs and the overdue schedules, then run `clockfence resume`"
+    )
     each = "." if list(contents.heads) == ["default"] else " for each --namespace."
     reasons = {name: stored.Head.FromString(head.value).held for name, head in contents.heads.items()}
     salvaged = [f"In {name}, {why}." for name, why in reasons.items() if why.startswith(files.SALVAGED)]
@@ -85,13 +88,31 @@ async def _restore(file: Path, url: str, replace: bool) -> files.Contents:
 
 
 @client_command
-async def resume(client: Client) -> Answer:
+async def resume(
+    client: Client,
+    skip_missed: Annotated[
+        bool, Option("--skip-missed", help="First record what recurring schedules owe as skipped: it may have run.")
+    ] = False,
+) -> Answer:
     """Dispatch again after a restore or a rewind. What the store has forgotten may run a second time.
 
     Example: clockfence resume --namespace mail
     """
+    skipped = await _skip_overdue(client) if skip_missed else []
     changed = await client.resume_dispatch()
-    return Answer({"resumed": changed}, "Dispatch is resumed." if changed else "Dispatch was not held.")
+    if not changed:
+        return Answer({"resumed": False}, "Dispatch was not held.")
+    lines = [f"Skipped what {one.id} owed from {one.next_at:%Y-%m-%dT%H:%M:%SZ}." for one in skipped]
+    data = {"resumed": True, "skipped": [one.id for one in skipped]} if skip_missed else {"resumed": True}
+    return Answer(data, *lines, "Dispatch is resumed.")
+
+
+async def _skip_overdue(client: Client) -> list[Schedule]:
+    """The authority skips an active schedule's boundaries only while dispatch is held."""
+    due = client.get_schedules(state="active", end=await client.now())
+    overdue = [schedule async for schedule in due if not schedule.run_id]
+    await asyncio.gather(*(client.resume_schedule(schedule.id, skip_missed=True) for schedule in overdue))
+    return overdue
 
 
 def _summary(verb: str, contents: files.Contents, where: str, *more: str) -> Answer:

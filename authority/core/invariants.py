@@ -103,9 +103,8 @@ def _check_groups(state: State) -> None:
         _pairs(state.task_runs),
         {(r.definition.task_id, r.id) for r in runs if r.id != r.definition.task_id},
     )
-    started = {
-        (run.definition.task_id, run.id) for run in runs if run.definition.recurs and run.key_held_since is not None
-    }
+    holding = [run for run in runs if run.key_held_since is not None]
+    started = {(run.definition.task_id, run.id) for run in holding if run.id != run.definition.task_id}
     expect_same("started runs", _pairs(state.started_runs), started)
     expect_same("runs in doubt", {run.id for run in state.doubtful}, {run.id for run in runs if run.state is IN_DOUBT})
     for cursor in state.cursors.values():
@@ -183,11 +182,12 @@ def _check_ready_queue(state: State) -> None:
 def _check_timers(state: State) -> None:
     """Whatever will be due has a timer, or is queued, or waits for something that will wake it."""
     overlapping = {work for waiting in state.overlapping.values() for work in waiting}
-    require(state.overlapping.keys() <= state.started_runs.keys(), "work waits for an overlap that is over")
+    require(all(map(state.started_runs_of, state.overlapping)), "work waits for an overlap that is over")
+    require(all(cursor.id in state.task_runs for cursor in state.awaiting_room), "a cursor waits behind no run")
     is_any_spread = any(run.spread for run, _ in state.leases)
     require(is_any_spread or not state.kept_apart, "a run is kept apart from nothing")
     everything: set[Work] = {*state.runs.values(), *state.cursors.values()}
-    due = {*state.ready.places, *overlapping, *state.kept_apart, *state.untriggered}
+    due = {*state.ready.places, *overlapping, *state.kept_apart, *state.awaiting_room, *state.untriggered}
     require(everything >= {*state.timers.entries, *state.undated, *due}, "finished work is waiting")
     for work in everything:
         at = state.timers.key_of(work)

@@ -54,7 +54,7 @@ class State:
         # Derived from the records whenever one is saved.
         self.census: Counter[str] = Counter()
         self.task_runs: dict[str, dict[Run, None]] = {}  # By task id: the runs whose id is not that task id.
-        self.started_runs: dict[str, dict[Run, None]] = {}  # By task id: the recurring runs that hold a fence key.
+        self.started_runs: dict[str, dict[Run, None]] = {}  # Those of `task_runs` that hold a fence key.
         self.doubtful: dict[Run, None] = {}
         self.children: dict[str, dict[Run, None]] = {}  # By their parent's id. Its record may be finished or gone.
         self.run_index = Index(self.runs, _run_listing)
@@ -67,6 +67,7 @@ class State:
         self.ready = ReadyQueue()
         self.overlapping: dict[str, dict[Work, None]] = {}  # By task id: due work that waits for an earlier version.
         self.kept_apart: dict[Run, None] = {}  # Due runs that wait for a worker which holds fewer suspects.
+        self.awaiting_room: dict[Cursor, None] = {}  # Due cursors that may add no run while the namespace is full.
         self.untriggered: dict[Work, Utc] = {}  # Due work that waits for a guard to claim it, and since when.
         self.undated: dict[Run, Mono] = {}  # The runs that need a trusted clock to be dated, and since when.
         self.trusted_since: tuple[Mono, Utc] | None = None  # The one reading that all of those are dated from.
@@ -106,6 +107,14 @@ class State:
         namesake = self.runs.get(task_id)
         others = self.task_runs.get(task_id, ())
         return [namesake, *others] if namesake and namesake.definition.task_id == task_id else list(others)
+
+    def started_runs_of(self, task_id: str) -> list[Run]:
+        """The task's runs that hold a fence key."""
+        namesake = self.runs.get(task_id)
+        others = self.started_runs.get(task_id, ())
+        if namesake and namesake.definition.task_id == task_id and namesake.key_held_since is not None:
+            return [namesake, *others]
+        return list(others)
 
     def parent_of(self, run: Run) -> Run | None:
         """None unless the parent is unfinished. It then stays in memory for as long as the child does."""
@@ -152,6 +161,10 @@ class State:
     def work_refusal(self) -> str:
         return self.quota.work_refusal(self.pending, self.pending_bytes)
 
+    @property
+    def has_room_for_a_run(self) -> bool:
+        return not self.quota.work_refusal(self.pending_runs, self.pending_bytes)
+
     # Adding a record, or adding it again after a change, keeps what is derived from it right.
 
     def add_run(self, run: Run) -> None:
@@ -163,7 +176,6 @@ class State:
             self.one_time_index.stale[schedule.id] = None
         if run.id != definition.task_id:
             _set_member(self.task_runs, definition.task_id, run, True)
-        if definition.recurs:
             _set_member(self.started_runs, definition.task_id, run, run.key_held_since is not None)
         if run.parent is not None:
             _set_member(self.children, run.parent.id, run, True)

@@ -1,5 +1,7 @@
 """What happens without being asked, after the commands of every batch."""
 
+from itertools import islice
+
 from authority.clock.gate import Now
 from authority.core.dispatch import named_leases, rate_limits, timers, waking
 from authority.core.dispatch.dispatcher import Dispatcher
@@ -21,6 +23,9 @@ def tick(tx: Transaction, *, may_lapse: bool, may_read: bool) -> None:
     if may_lapse:
         attempts.end_overdue(tx, _BATCH_SHARE)
         named_leases.end_lapsed(tx, _BATCH_SHARE)
+    if state.awaiting_room and state.has_room_for_a_run:
+        for cursor in islice(state.awaiting_room, state.pace.cursors):
+            tx.rearm(cursor)
     waking.fire_timers(tx, _BATCH_SHARE, may_read)
     if state.ended_parents:
         orphans.cancel(tx, _BATCH_SHARE)
@@ -64,7 +69,7 @@ def waits_us(state: State, now: Now) -> list[int]:
             waits.append(mono - now.mono)
     if now.trusted is None:
         return waits
-    if state.undated or state.has_more:
+    if state.undated or state.has_more or (state.awaiting_room and state.has_room_for_a_run):
         waits.append(0)
     if (at := state.timers.first_key()) is not None and at == waking.latest_to_fire(state, at):
         waits.append(at - now.trusted.earliest)

@@ -123,6 +123,11 @@ class Dispatcher:
             self._state.overlapping.setdefault(definition.task_id, {})[work] = None
             return False
         if isinstance(work, Cursor):
+            if work.id in self._state.task_runs and not self._state.has_room_for_a_run:
+                # In a full namespace a schedule goes on with one run at a time, so that its runs cannot pile up.
+                ready.leave(work)
+                self._state.awaiting_room[work] = None
+                return False
             run = self._take_boundary(work)
             if run is None:
                 return False
@@ -147,7 +152,7 @@ class Dispatcher:
         """A replace can change a task's fence key. The key then no longer keeps new runs from overlapping old ones."""
         if definition.policy.overlap is Overlap.ALLOW or (isinstance(work, Run) and work.key_held_since is not None):
             return False
-        started = self._state.started_runs.get(definition.task_id, ())
+        started = self._state.started_runs_of(definition.task_id)
         return any(run.fence_key != definition.shared_fence_key for run in started)
 
     def _take_boundary(self, cursor: Cursor) -> Run | None:

@@ -25,6 +25,7 @@ def arm_changed(tx: Transaction) -> None:
         if state.kept_apart and isinstance(work, Run):
             state.kept_apart.pop(work, None)
         if isinstance(work, Cursor):
+            state.awaiting_room.pop(work, None)
             if (schedule := work.newest_active) is not None and work.next is not None:
                 timers.put(work, work.due_at(work.next), schedule.accepted)
         elif work.state in _TIMED and needs_a_date(work):

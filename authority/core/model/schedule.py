@@ -18,7 +18,7 @@ class Schedule(Record):
     calls: tuple[str, ...] = ()
     state: ScheduleState = ScheduleState.ACTIVE
     run_id: str = ""  # Empty if it recurs.
-    former_task_ids: tuple[str, ...] = ()  # Tasks in which a replace left one of its runs unfinished.
+    former_task_ids: tuple[str, ...] = ()  # Tasks that it has left, and in which one of its runs may be unfinished.
 
     def add_former_task(self, task_id: str) -> None:
         earlier = [id for id in self.former_task_ids if id != task_id]

@@ -224,6 +224,8 @@ def _why_not_taken(state: State, work: Work, action: str) -> str:
         return f"It is due, and waits for its fence key behind {blocker_id}."
     if any(work in waiting for waiting in state.overlapping.values()):
         return "It is due, and waits for a run from before its schedule was replaced, which it must not overlap."
+    if work in state.awaiting_room and not state.has_room_for_a_run:
+        return f"It is due, and waits for its earlier runs to end, because {state.work_refusal}."
     if work in state.kept_apart:
         return "It is due, and waits to be tried apart from other runs that lost their leases together with it."
     sessions = state.sessions_by_action.get(action)

@@ -4,6 +4,7 @@ from authority.clock.gate import gate
 from authority.clock.units import Utc
 from authority.core.model.run import CANCELLED, FAILED, IN_DOUBT, Run
 from authority.core.runs import attempts, lifecycle, pins
+from authority.core.storage.buffer import BatchFull
 from authority.core.storage.transaction import Transaction
 from authority.core.workflows import family
 from worker_sdk.enums import Verdict
@@ -70,8 +71,20 @@ def _retry(tx: Transaction, run: Run, request: api.ChangeRun) -> None:
         tx.refuse_if(tx.state.work_refusal)
     if run.parent is not None:
         tx.find_run(run.parent.id)  # The parent may be out of memory, and the child must rejoin it.
-    if request.from_step:
-        pins.forget(tx, run, request.from_step)
+    step = pins.find_forgettable(tx, run, request.from_step) if request.from_step else None
+    _link_to_its_task(tx, run)
+    if step is not None:
+        pins.forget(tx, run, step, request.from_step)
     tx.receipts.note_call(run, request.call_id)
     lifecycle.reopen(tx, run)
     tx.save_run(run)
+
+
+def _link_to_its_task(tx: Transaction, run: Run) -> None:
+    """A schedule that has moved to another task must still find this run, if it is cancelled."""
+    for schedule in tx.find_schedules_that_left(run):
+        if run.definition.task_id not in schedule.former_task_ids:
+            schedule.add_former_task(run.definition.task_id)
+            tx.save_schedule(schedule)
+            if tx.is_full():
+                raise BatchFull

@@ -131,6 +131,8 @@ def _finish(tx: Transaction, run: Run) -> None:
     run.hold = None
     run.finished_at = tx.now.mark or None  # The mark is zero until the clock has first been trusted.
     release_key(tx, run)
+    if tx.state.awaiting_room and (cursor := tx.state.cursors.get(run.definition.task_id)) is not None:
+        tx.rearm(cursor)
     if run.open_steps:
         throttles.give_up_turns(tx, run.open_steps.values())
         tx.drop_open_steps(run)
@@ -180,8 +182,6 @@ def release_key(tx: Transaction, run: Run, *, has_run: bool = True) -> None:
         return
     run.key_held_since = None
     state.ready.release_key(run.fence_key)
-    if not run.definition.recurs:
-        return
     task_id = run.definition.task_id
     for work in state.overlapping.get(task_id, ()):
         tx.rearm(work)

@@ -42,24 +42,34 @@ def pin(tx: Transaction, session: Session, request: work.Request) -> None:
     tx.save_step(run, step)
 
 
-def forget(tx: Transaction, run: Run, name: str) -> None:
-    """Let the call be tried again. Its record stays, for the completions of other calls that it holds."""
+def find_forgettable(tx: Transaction, run: Run, name: str) -> types.Step:
+    """The step that `from_step` names. Raises if it may not be forgotten."""
     limits.check_name(name, "from_step")
     slots = [slot_of(kind, name) for kind in _FORGETTABLE]
     slots.append(slot_of(types.STEP_KIND_CHILD, f"{name}#1"))  # A child's name stands for the first wait for it.
     found = [step for slot in slots if (step := tx.find_step(run, slot)) is not None]
     if not found:
         raise NotFound(f"the run {run.id!r} has no step {name!r}. A failure that is not pinned needs no from_step")
-    is_misfit = run.hold is not None and run.hold.cause == types.Hold.CAUSE_VALUE_MISFIT and run.hold.name == name
+    is_misfit = _is_misfit(run, name)
     step = next((step for step in found if step.HasField("pinned") or step.refused_at), found[-1 if is_misfit else 0])
     if step.kind == types.STEP_KIND_EFFECT and step.state == types.STEP_STATE_DONE:
         raise Conflict(f"the effect {name!r} was performed, and is never forgotten")
-    if is_misfit or step.state == types.STEP_STATE_TIMED_OUT:
+    has_failed = step.HasField("pinned") or step.state in (types.STEP_STATE_NOT_PERFORMED, types.STEP_STATE_TIMED_OUT)
+    if not (is_misfit or has_failed):
+        raise Conflict(f"{name!r} has no pinned failure to forget")
+    return step
+
+
+def _is_misfit(run: Run, name: str) -> bool:
+    return run.hold is not None and run.hold.cause == types.Hold.CAUSE_VALUE_MISFIT and run.hold.name == name
+
+
+def forget(tx: Transaction, run: Run, step: types.Step, name: str) -> None:
+    """Let the call be tried again. Its record stays, for the completions of other calls that it holds."""
+    if _is_misfit(run, name) or step.state == types.STEP_STATE_TIMED_OUT:
         step.state = types.STEP_STATE_NOT_PERFORMED
         step.result_json = ""
         step.message_number = 0
-    elif not step.HasField("pinned") and step.state != types.STEP_STATE_NOT_PERFORMED:
-        raise Conflict(f"{name!r} has no pinned failure to forget")
     step.ClearField("pinned")
     step.position = step.refused_at = 0
     tx.save_step(run, step)

@@ -1,11 +1,13 @@
 """Runs past boundaries that never ran. A backfill is decided boundary by boundary, so it may span commits."""
 
+from bisect import bisect_left, bisect_right
 from itertools import islice
 from typing import NamedTuple
 
 from authority.clock.units import Utc, stamp
 from authority.core.model import limits
 from authority.core.model.cursor import Cursor
+from authority.core.model.definition import instant, timetable
 from authority.core.model.ids import recurring_run_id
 from authority.core.model.run import Run
 from authority.core.model.schedule import Schedule
@@ -15,6 +17,7 @@ from authority.core.storage.transaction import Transaction
 from authority.timetable.boundaries import Span, each
 from worker_sdk.errors import Conflict, InvalidRequest
 from worker_sdk.wire import authority_pb2 as api
+from worker_sdk.wire import types_pb2 as types
 
 
 class Plan(NamedTuple):
@@ -40,6 +43,21 @@ def plan(tx: Transaction, request: api.BackfillScheduleRequest) -> Plan:
             "or let the schedule settle them first"
         )
     return Plan(cursor.id, cursor.position, list(islice(each(cursor.timetable, after), span.size)))
+
+
+def leave_out_coalesced(planned: Plan, run: types.Run) -> None:
+    """Take out of the plan the boundaries that this run stands for. It may have been made from another timetable."""
+    span = Span(Utc(run.span.first_us), Utc(run.span.last_us), run.span.count)
+    within = slice(bisect_left(planned.boundaries, span.first), bisect_right(planned.boundaries, span.last))
+    candidates = planned.boundaries[within]
+    if not candidates:
+        return
+    start_at = instant(run.definition.start_at)
+    of_run = timetable(run.definition, span.first if start_at is None else start_at)
+    if of_run.span(span.first - 1, span.last) == span:
+        planned.boundaries[within] = [boundary for boundary in candidates if of_run.next(boundary - 1) != boundary]
+    else:
+        del planned.boundaries[within]  # The zone's rules have changed since, so any of them may have run.
 
 
 def check_room(tx: Transaction, request: api.BackfillScheduleRequest, planned: Plan) -> None:

@@ -92,9 +92,15 @@ def _resume_skipping(tx: Transaction, schedule: Schedule, call_id: str) -> bool:
     cursor = None if schedule.run_id else tx.state.cursors.get(schedule.definition.task_id)
     was_still = cursor is not None and cursor.newest_active is None
     changed = _switch(tx, schedule, ScheduleState.ACTIVE, call_id)
-    if cursor is not None and was_still:
-        skips.skip_until_now(tx, cursor, cursor.position, "its schedule was paused")
-    return changed
+    if cursor is None or not (was_still or tx.dispatch_held):
+        return changed
+    # While dispatch is held, an active schedule skips too: the store may have forgotten that its boundaries ran.
+    why = "its schedule was paused" if was_still else "it was overdue while dispatch was held"
+    skips.skip_until_now(tx, cursor, cursor.position, why)
+    if not changed:
+        tx.receipts.note_call(schedule, call_id)
+        tx.save_schedule(schedule)
+    return True
 
 
 def trigger(tx: Transaction, request: api.TriggerScheduleRequest) -> Run:
@@ -124,7 +130,7 @@ def trigger(tx: Transaction, request: api.TriggerScheduleRequest) -> Run:
     tx.save_schedule(schedule)
     run.not_before = run.scheduled_at  # Now means now, so there is no jitter.
     tx.receipts.note_call(run, request.call_id)
-    in_flight = next(iter(tx.state.started_runs.get(definition.task_id, ())), None)
+    in_flight = next(iter(tx.state.started_runs_of(definition.task_id)), None)
     if in_flight is not None and definition.recurs and definition.policy.overlap is Overlap.SKIP:
         lifecycle.conclude(tx, run, SKIPPED, f"the run {in_flight.id} was in flight, and overlap is skip")
     else:

@@ -58,6 +58,8 @@ def create(tx: Transaction, wanted: Creation) -> Created:
         plan = recurring.plan(tx, definition, existing)
     else:
         plan = one_time.plan(tx, definition, existing, wanted)
+        if existing is not None and is_live and one_time.adds_a_run(tx, plan, existing):
+            check_room(tx, definition)
     if wanted.dry_run:
         planned = Schedule(definition.schedule_id, definition, state=_live_state(existing))
         return Created(planned, True, existing is None)

@@ -3,6 +3,7 @@
 from authority.clock.units import Utc
 from authority.core.model.run import READY
 from authority.core.model.schedule import Schedule
+from authority.core.schedules import ownership
 from authority.core.schedules.validate import Creation
 from authority.core.storage.transaction import Transaction
 from worker_sdk.errors import Conflict
@@ -16,6 +17,8 @@ def limit(tx: Transaction, existing: Schedule | None, wanted: Creation) -> tuple
     pending = None if existing is None else tx.state.runs.get(existing.run_id)
     if pending is not None and pending.parent is not None:
         raise Conflict(f"the run {pending.id!r} is a child of {pending.parent.id!r}, so it cannot be debounced")
+    if sharers := ownership.other_schedules(tx, wanted.definition.task_id, besides=existing):
+        raise Conflict(f"the run would be shared with the schedule {sharers[0].id!r}, so it cannot be debounced")
     limits = []
     if pending is not None and pending.state is READY and not pending.attempt and pending.debounced_until is not None:
         limits.append(pending.debounced_until)

@@ -11,6 +11,7 @@ from authority.core.runs import lifecycle
 from authority.core.schedules import ownership
 from authority.core.schedules.validate import Creation
 from authority.core.storage.transaction import Transaction
+from authority.core.workflows import family
 from worker_sdk.enums import ScheduleState
 from worker_sdk.errors import Conflict
 
@@ -122,11 +123,35 @@ def plan(tx: Transaction, definition: Definition, existing: Schedule | None, wan
             return _join(tx, definition, run, wanted)
         if run.attempt or run.state not in (READY, CANCELLED) or run.definition.task_id != task_id:
             return _next_version(tx, definition, wanted)
+        _check_child(tx, run, definition)
         return Reschedule(run, due(tx, wanted))
     if _starts_over(run) and run.definition.task_id == task_id and definition.disagreements(run.definition):
         # The schedules that had this task id have been cancelled, and nothing ran.
         return _next_version(tx, definition, wanted)
     return _join(tx, definition, run, wanted)
+
+
+def adds_a_run(tx: Transaction, planned: Plan, replaced: Schedule) -> bool:
+    """True if replacing this live schedule leaves one more unfinished run, which counts against the limits."""
+    is_new = isinstance(planned, NewRun) or planned.run.state is CANCELLED
+    current = tx.state.runs.get(replaced.run_id)
+    is_current_dropped = current is not None and not current.attempt and current.schedules == (replaced,)
+    return is_new and not is_current_dropped
+
+
+def _check_child(tx: Transaction, run: Run, definition: Definition) -> None:
+    """Refuse to give a child a schedule that cannot be squared with its parent's hold on it."""
+    if run.parent is None:
+        return
+    tx.find_run(run.parent.id)  # The parent may be out of memory, and a child that is revived must rejoin it.
+    if run.parent.detached:
+        return
+    if definition.schedule_id not in run.schedule_ids:
+        raise Conflict(
+            f"the run {run.id!r} is a child of {run.parent.id!r}, and would be cancelled with it. Use another task_id"
+        )
+    if (parent := tx.state.parent_of(run)) is not None:
+        family.check_key(tx.state, parent, definition.key)
 
 
 def _find_twin(tx: Transaction, definition: Definition, existing: Schedule | None, known: Run | None) -> Run | None:
@@ -174,6 +199,7 @@ def _join(tx: Transaction, definition: Definition, run: Run, wanted: Creation) -
         )
     if run.pruned and run.state is CANCELLED and run.attempt:
         raise Conflict(f"the run {run.id!r} had started, and the record of what it did has been pruned. Use another id")
+    _check_child(tx, run, definition)
     return Join(run, due(tx, wanted) if _starts_over(run) else None)
 
 

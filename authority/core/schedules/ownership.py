@@ -40,9 +40,11 @@ def _is_only_for(tx: Transaction, run: Run, schedule: Schedule) -> bool:
     task_id = run.definition.task_id
     cursor = tx.state.cursors.get(task_id) if run.definition.recurs else None
     live = cursor.schedules if cursor else run.schedules
-    if any(other is not schedule for other in live):
-        return False
     is_named = schedule.id in run.schedule_ids
+    # A schedule inherits the runs of those that it joins, but not the runs of one that had already finished.
+    keeps_its_runs = is_named and run.definition.recurs and schedule.state is ScheduleState.FINISHED
+    if not keeps_its_runs and any(other is not schedule for other in live):
+        return False
     for id in run.schedule_ids:
         other = None if id == schedule.id else tx.find_schedule(id)
         if other is None or other.state is ScheduleState.CANCELLED:

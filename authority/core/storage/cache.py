@@ -149,7 +149,7 @@ class Cache:
                 return None
             if work in state.ready.places or work in state.undated or work in state.kept_apart:
                 return None
-            if work in state.untriggered:
+            if work in state.untriggered or work in state.awaiting_room:
                 return None
             if isinstance(work, Run) and work.lease:
                 return None

@@ -57,7 +57,6 @@ def link_former_task(tx: Transaction, run_id: str) -> None:
     """Format 1 did not note the task in which a replace left a run, and a cancel must be able to find it."""
     with contextlib.suppress(Unreadable):
         run = tx.run(run_id)
-        for schedule in [tx.find_schedule(id) for id in run.schedule_ids]:
-            if schedule is not None and not schedule.pruned and schedule.definition.task_id != run.definition.task_id:
-                schedule.add_former_task(run.definition.task_id)
-                tx.save_schedule(schedule)
+        for schedule in tx.find_schedules_that_left(run):
+            schedule.add_former_task(run.definition.task_id)
+            tx.save_schedule(schedule)

@@ -152,6 +152,11 @@ class Transaction:
         self.cache.load(task_id)
         return self.state.runs_of(task_id)
 
+    def find_schedules_that_left(self, run: Run) -> list[Schedule]:
+        """The schedules that the run was made for, and that a replace has since moved to another task."""
+        on_record = [one for one in map(self.find_schedule, run.schedule_ids) if one is not None and not one.pruned]
+        return [schedule for schedule in on_record if schedule.definition.task_id != run.definition.task_id]
+
     def find_key_holder(self, fence_key: str) -> str | None:
         """The id of the run that holds a fence key."""
         if census.HOLDERS in self.state.evicted:

@@ -6,6 +6,7 @@ from authority.core.model.run import FINISHED_STATES, SUCCEEDED, Run
 from authority.core.model.workflow import Joins, Outcome
 from authority.core.state import State
 from authority.core.storage.transaction import Transaction
+from worker_sdk.errors import Conflict
 from worker_sdk.wire import worker_pb2 as work
 
 
@@ -70,6 +71,15 @@ def ancestors(state: State, run: Run) -> list[Run]:
         found.append(parent)
         run = parent
     return found
+
+
+def check_key(state: State, parent: Run, key: str) -> None:
+    """Refuse a key for a child of this parent, if a run that may wait for that child holds it."""
+    for holder in (parent, *ancestors(state, parent)) if key else ():
+        if holder.fence_key == key:
+            raise Conflict(f"the child could never start, because {holder.id!r} holds the key {key!r} until it ends")
+        if holder.parent is not None and holder.parent.detached:
+            break
 
 
 def unfinished_child(tx: Transaction, run: Run, child_id: str) -> Run | None:

@@ -55,8 +55,4 @@ def _check_place(tx: Transaction, parent: Run, key: str, is_detached: bool) -> N
     limits.check_count(parent.depth + 1, limits.DEPTH, "levels of children")
     if parent.definition.guarded:
         raise InvalidRequest("a guard cannot wait for a child, which would be cancelled as the block ends. Detach it")
-    for holder in (parent, *family.ancestors(tx.state, parent)) if key else ():
-        if holder.fence_key == key:
-            raise Conflict(f"the child could never start, because {holder.id!r} holds the key {key!r} until it ends")
-        if holder.parent is not None and holder.parent.detached:
-            break
+    family.check_key(tx.state, parent, key)

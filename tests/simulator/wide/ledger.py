@@ -48,6 +48,7 @@ class Ledger(Witness):
         self._store = records
         self.slack_us = 0  # How far the authority's idea of the time may be from the truth.
         self.forgets_at_once = False  # True if a tombstone may go within the time of one history.
+        self.most_pending = _NEVER
         self.cancelled_by_hand = set()
         self.enqueued = {}  # By payload: when the call was made, and when it was answered.
         self._being_cancelled = set()  # A cancel may stop a schedule's runs some commits before the schedule.
@@ -86,6 +87,9 @@ class Ledger(Witness):
             old = before.get(id)
             if old is None or old.record != run.record:
                 self._judge(process, id, old, run, blind)
+        asked_for = _count_asked_for(self.stored_runs)
+        is_within_limit = asked_for <= max(self.most_pending, _count_asked_for(before))
+        self.demand(is_within_limit, "limits", "%d one-time runs are unfinished", asked_for)
         self._being_cancelled -= {
             id for id, one in self.stored_schedules.items() if one.state not in LIVE and schedules_before.get(id) != one
         }
@@ -181,6 +185,7 @@ class Ledger(Witness):
         has_parent = is_the_same_parent and parent.record.run.state in UNFINISHED and not parent.record.cancelled
         is_spared = has_parent or run.record.parent.detached
         self.demand(not is_spared, "ownership", "%s was cancelled as an orphan, and is none", run.record.run.id)
+        self.demand(not run.record.shared_with, "ownership", "the orphan %s is another's too", run.record.run.id)
 
     def _live_schedules_of(self, run):
         live = [one for one in self.stored_schedules.values() if one.state in LIVE and one.task_id == run.task_id]
@@ -209,7 +214,7 @@ class Ledger(Witness):
         if run.definition.guarded:
             self.demand(run.record.run.claims[-1].worker[:6] != "worker", "ownership", "a worker was sent %s", id)
         elif run.recurs:
-            self._judge_boundary(run, [other for other in others if other.task_id == run.task_id and other.recurs])
+            self._judge_boundary(run, [other for other in others if other.task_id == run.task_id])
         elif owners := self._live_schedules_of(run):
             is_owners = any(owner.definition == run.definition for owner in owners)
             self.demand(is_owners, "ownership", "%s starts with the payload of none of its schedules", id)
@@ -258,6 +263,12 @@ class Ledger(Witness):
                 for one, since_us, until_us in self._timetables[run.task_id]
             )
             self.demand(was_owed, "dates", "%s was never owed", progress.id)
+
+
+def _count_asked_for(runs):
+    """The unfinished one-time runs that a client made. The authority may make other kinds in a full namespace."""
+    unfinished = [run for run in runs.values() if run.record.run.state in UNFINISHED and not run.recurs]
+    return sum(run.definition.action == "job" and not run.record.run.parent_id for run in unfinished)
 
 
 def _us(text, default):

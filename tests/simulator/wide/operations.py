@@ -314,6 +314,7 @@ WEIGHTS = {
     schedule_like_another: 14,
     debounce: 3,
     workflows.send_messages: 4,
+    workflows.claim_a_child: 2,
     enqueue_in_order: 3,
     write_to_outbox: 3,
     outbox.relay_again: 3,

@@ -36,10 +36,11 @@ class WideStory(Story):
         self.quota = Quota(
             history_bytes=random.choice((0, 3000, 10**9)),
             dedupe_us=random.choice((1, 10**12)),
-            pending=random.choice((8, 25)),
+            pending=random.choice((3, 8, 25, 25)),
             resident=random.choice((0, 0, 2, 100)),
             horizon_us=100_000,
         )
+        self.witness.most_pending = self.quota.pending
         self.witness.forgets_at_once = self.quota.dedupe_us == 1
         self.quota.stream_retention_us = random.choice((1, 10**12))
         self.serials = itertools.count()
@@ -214,6 +215,9 @@ class WideStory(Story):
         self.producers.clear()
         self.witness.enqueued.clear()
         self.workers = [self.start_worker() for _ in self.workers]
+        if self.random.random() < 0.5:
+            with contextlib.suppress(ClockfenceError):
+                await self.client.resume_schedule(self.any_schedule_id(), skip_missed=True)
         await self.client.resume_dispatch()
 
     async def switch_off_for(self, seconds):

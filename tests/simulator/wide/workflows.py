@@ -79,6 +79,17 @@ class Workflows:
         self._demand(run.payload["state"] in ("FAILED", "EXPIRED"), "P4", "%s cleans up after no failure", run.id)
 
 
+async def claim_a_child(story):
+    """A client replaces a child's schedule, or asks to share its task."""
+    random = story.random
+    children = [id for id, run in story.witness.stored_runs.items() if run.record.run.parent_id]
+    if not children:
+        return
+    id = random.choice(children)
+    options = random.choice(({"id": id, "replace": True, "key": "k"}, {"id": id, "replace": True}, {"task_id": id}))
+    await story.create("schedule", 0, options | {"retry": _RETRY}, ["effect", next(story.serials), ""])
+
+
 async def send_messages(story):
     chats = [id for id, run in story.witness.stored_runs.items() if "chat" in run.definition.payload_json]
     id = story.random.choice(chats or [story.any_run_id()])
