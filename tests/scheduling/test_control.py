@@ -218,3 +218,34 @@ def test_a_schedule_can_be_cancelled_during_its_last_run(kit, hire):
     kit.advance(11)
     assert kit.client.cancel_schedule("s")
     assert history(kit) == [("CANCELLED", 10, 10)]
+
+
+@pytest.mark.parametrize("earlier", ["0 */2 * * *", "FREQ=HOURLY;INTERVAL=2", 7200])
+def test_a_backfill_fills_the_gaps_in_a_coalesced_run_of_an_earlier_timetable(kit, hire, earlier):
+    create = kit.client.schedule if isinstance(earlier, str) else kit.client.schedule_every
+    create(earlier, "job", id="tick", start_at=at(7200))
+    kit.advance(6.5 * 3600)
+    seen = hire()
+    kit.run_until_idle()
+    kit.client.schedule("@hourly", "job", id="tick", replace=True)
+
+    kit.client.backfill_schedule("tick", at(3600), at(6 * 3600))
+    kit.run_until_idle()
+
+    assert seen[0].coalesced.count == 3
+    assert sorted(run.scheduled_at for run in seen[1:]) == [at(3600), at(3 * 3600), at(5 * 3600)]
+
+
+@pytest.mark.parametrize(("is_held", "state"), [(True, "SKIPPED"), (False, "SUCCEEDED")])
+def test_an_active_schedule_skips_what_it_owes_only_while_dispatch_is_held(kit, hire, is_held, state):
+    kit.client.schedule("@hourly", "job", id="tick")
+    kit.advance(7300)
+    kit.world.leader.state.head.held = "it was restored" if is_held else ""
+
+    kit.client.resume_schedule("tick", skip_missed=True)
+    kit.restart()
+    kit.client.resume_dispatch()
+    hire()
+    kit.advance(3600)
+
+    assert history(kit) == [(state, 3600, 7200), ("SUCCEEDED", 10_800, 10_800)]

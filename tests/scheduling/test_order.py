@@ -7,6 +7,7 @@ import pytest
 
 from authority.clock.bound import Bound, Sample
 from authority.core.state import Pace
+from tests.helpers import history
 
 CROWD = 10
 SOON = timedelta(seconds=2)  # A worker that has been silent for long is given nothing.
@@ -122,3 +123,21 @@ def test_a_boundary_that_is_caught_up_with_does_not_overtake_a_run_that_has_yet_
         kit.run_until_idle()
     kit.run_until_idle()
     assert [run.payload for run in seen] == ["earlier", "boundary"]
+
+
+@pytest.mark.parametrize("key", [None, "account"])
+@pytest.mark.parametrize(("overlap", "state"), [("skip", "SKIPPED"), ("queue", "WAITING")])
+def test_overlap_holds_when_a_one_time_schedule_becomes_recurring(kit, hire, key, overlap, state):
+    async def nap(run):
+        await run.sleep("nap", 9000)
+
+    hire(nap)
+    kit.client.enqueue("job", id="sync", key=key)
+    kit.advance(10)
+    kit.client.schedule("@hourly", "job", id="sync", overlap=overlap, replace=True)
+
+    kit.advance(8000)
+    assert [run.id for run in kit.client.get_runs()] == ["sync"]
+
+    kit.advance(1100)
+    assert history(kit)[1:] == [(state, 3600, 7200)]

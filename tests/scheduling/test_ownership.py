@@ -230,3 +230,54 @@ def test_a_schedule_that_is_moved_to_a_date_which_a_sharer_has_run_does_not_run_
     kit.client.schedule(date, "job", id="report", replace=True)
     kit.advance(20)
     assert len(seen) == 1
+
+
+def test_a_cancel_reaches_a_run_that_was_retried_on_a_former_task(kit, hire):
+    seen = hire()
+    kit.client.schedule(at(500), "job", id="mover", task_id="invoice")
+    kit.client.schedule(at(500), "job", id="mover", task_id="receipt", replace=True)
+    kit.client.retry_run("invoice")
+    kit.restart()
+
+    kit.client.cancel_schedule("mover")
+    kit.advance(600)
+
+    assert seen == []
+
+
+def test_a_finished_schedule_keeps_its_run_when_another_takes_the_task(kit, hire):
+    hire(nap)
+    kit.client.schedule("@hourly", "job", id="old", task_id="sync", end_at=at(3600))
+    kit.advance(3610)
+    [run] = kit.client.get_runs()
+    kit.client.schedule("@monthly", "job", id="new", task_id="sync")
+
+    assert kit.client.cancel_schedule("old")
+
+    assert kit.client.get_run(run.id).state == "CANCELLED"
+    assert kit.client.get_schedule("new").state == "ACTIVE"
+
+
+def test_a_schedule_that_joins_a_live_one_inherits_its_runs(kit, hire):
+    hire(nap)
+    kit.client.schedule("@hourly", "job", id="blue", task_id="sync")
+    kit.advance(3610)
+    kit.client.schedule("@hourly", "job", id="green", task_id="sync")
+
+    kit.client.cancel_schedule("blue")
+    assert [run.state for run in kit.client.get_runs(schedule_id="sync")] == ["WAITING"]
+
+    kit.client.cancel_schedule("green")
+    assert [run.state for run in kit.client.get_runs(schedule_id="sync")] == ["CANCELLED"]
+
+
+def test_a_new_payload_makes_no_second_run_while_the_shared_one_is_under_way(kit, hire):
+    hire(nap)
+    for id in ("blue", "green"):
+        kit.client.schedule(at(10), "job", "old", id=id, task_id="invoice")
+    kit.advance(20)
+
+    kit.client.schedule(at(10), "job", "new", id="blue", task_id="invoice", replace=True)
+    kit.advance(100)
+
+    assert [(run.id, run.payload) for run in kit.client.get_runs()] == [("invoice", "old")]

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from authority.core.model.quota import MIB, Quota
-from tests.helpers import at
+from tests.helpers import at, history, seconds
 from worker_sdk import LimitExceeded
 
 
@@ -83,3 +83,69 @@ def test_a_retry_counts_as_new_work(kit):
 
     with pytest.raises(LimitExceeded, match="max-pending"):
         kit.client.retry_run("cancelled")
+
+
+async def await_approval(run):
+    await run.wait_for_event("approval")
+
+
+@pytest.mark.parametrize("call", ["replace", "debounce"])
+def test_a_replace_that_adds_a_run_counts_against_the_limit(kit, hire, call):
+    def send(payload):
+        if call == "replace":
+            kit.client.enqueue("job", payload, id="doc", replace=True)
+        else:
+            kit.client.debounce("doc", 0, "job", payload)
+        kit.run_until_idle()
+
+    hire(await_approval)
+    kit.world.quota.pending = 3
+    for payload in range(3):
+        send(payload)
+
+    with pytest.raises(LimitExceeded, match="max-pending"):
+        send(3)
+
+    assert len(list(kit.client.get_runs())) == 3
+
+
+@pytest.mark.parametrize("task_id", [None, "another"])
+def test_a_full_namespace_can_replace_a_run_that_has_not_started(kit, task_id):
+    kit.world.quota.pending = 1
+    kit.client.schedule(60, "job", "old", id="doc")
+
+    kit.client.schedule(60, "job", "new", id="doc", task_id=task_id, replace=True)
+
+    assert [run.payload for run in kit.client.get_runs(state="READY")] == ["new"]
+
+
+@pytest.mark.parametrize("resident", [0, 1000])
+def test_overlapping_runs_stop_at_the_limit_and_go_on_when_there_is_room(kit, hire, resident):
+    hire(await_approval)
+    kit.world.quota.pending = 4
+    kit.world.quota.resident = resident
+    kit.client.schedule(10**6, "job", id="far-off")
+    kit.client.schedule("@hourly", "job", id="tick")
+
+    kit.advance(6 * 3600 + 1)
+    assert [last for _, _, last in history(kit, schedule_id="tick")] == [3600, 7200, 10_800]
+    assert "max-pending" in kit.client.explain("tick").why
+
+    kit.client.cancel_schedule("far-off")
+    kit.run_until_idle()
+    assert history(kit, schedule_id="tick")[3:] == [("WAITING", 14_400, 21_600)]
+
+
+def test_a_recurring_schedule_goes_on_in_a_full_namespace_one_run_at_a_time(kit, hire):
+    async def nap(run):
+        await run.sleep("nap", 5000)
+
+    seen = hire(nap)
+    kit.client.schedule("@hourly", "job", id="tick")
+    kit.client.schedule(10**6, "job", id="far-off")
+    kit.world.quota.pending = 1
+
+    kit.advance(9000)
+
+    assert [state for state, _, _ in history(kit, schedule_id="tick")] == ["SUCCEEDED", "WAITING"]
+    assert seconds(seen[-1].started_at) == pytest.approx(8600, abs=1)

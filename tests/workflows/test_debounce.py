@@ -73,3 +73,12 @@ def test_a_call_for_an_overdue_run_gets_its_whole_expiry(app, runs):
     app.client.resume_schedule("doc")
     app.kit.advance(30)
     assert runs == [("new", 1000)]
+
+
+def test_a_shared_run_cannot_be_debounced(app, runs):
+    app.client.debounce("doc", 10, "reindex", "old")
+    app.client.schedule(10, "reindex", id="sharer", task_id="doc")
+    app.kit.advance(20)
+
+    with pytest.raises(Conflict, match="shared with the schedule 'sharer'"):
+        app.client.debounce("doc", 10, "reindex", "new")

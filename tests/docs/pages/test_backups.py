@@ -1,9 +1,14 @@
 import pytest
 
+from chaos.clock import until
 from tests.docs.examples import example
 from tests.docs.terminal import Terminal
-from tests.helpers import reaches
+from tests.helpers import listed, reaches
 from worker_sdk import Worker
+
+
+async def is_overdue(client, id):
+    return "overdue" in (await client.explain(id)).why or None
 
 
 @pytest.mark.slow
@@ -13,6 +18,7 @@ async def test_a_backup_is_restored_checked_and_resumed(stage, client, own_etcd)
     terminal.env["CLOCKFENCE_ADDRESS"] = stage.address
     await client.enqueue("job", id="due-again")
     await reaches(client, "due-again", "READY")
+    ticking = await client.schedule_every(1, "job", id="tick")
     await terminal.run(example("backups.md", "clockfence backup"))
     assert (stage.folder / "monday.backup").stat().st_mode & 0o077 == 0
 
@@ -22,7 +28,8 @@ async def test_a_backup_is_restored_checked_and_resumed(stage, client, own_etcd)
     terminal.env["CLOCKFENCE_ADDRESS"] = stage.address
     assert "due-again" in await terminal.run(example("backups.md", "run list"))
 
-    await terminal.run(example("backups.md", "clockfence resume"))
+    await until(lambda: is_overdue(stage.client(), "tick"), "the schedule to be overdue")
+    assert "Skipped what tick owed" in await terminal.run(example("backups.md", "clockfence resume"))
     worker = Worker(stage.address)
 
     @worker.handler("job")
@@ -32,3 +39,7 @@ async def test_a_backup_is_restored_checked_and_resumed(stage, client, own_etcd)
     async with worker:
         run = await reaches(stage.client(), "due-again", "SUCCEEDED")
     assert run.result > 10**15  # The Unix time in microseconds.
+    runs = await listed(stage.client().get_runs(schedule_id="tick"))
+    first = min(runs, key=lambda run: run.scheduled_at)
+    assert first.state == "SKIPPED"
+    assert (first.coalesced.first if first.coalesced else first.scheduled_at) == ticking.next_at
