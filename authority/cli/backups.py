@@ -16,7 +16,7 @@ from authority.cli.output import Answer
 from authority.node import backup as files
 from authority.store.url import open_store
 from authority.store.wire import records_pb2 as stored
-from worker_sdk import Client, ClockfenceError, Schedule
+from worker_sdk import Client, ClockfenceError, Schedule, ScheduleState
 from worker_sdk.wire import authority_pb2 as api
 
 _SAY_EVERY = 100_000
@@ -66,7 +66,7 @@ def restore(
     contents = asyncio.run(_restore(file, store, replace))
     advice = (
         "Dispatch is held: what ran after the backup will run again. "
-        "Check the ready runs and the overdue schedules, then run `clockfence resume`"
+        "Cancel the ready runs that have happened, then run `clockfence resume --skip-missed`"
     )
     each = "." if list(contents.heads) == ["default"] else " for each --namespace."
     reasons = {name: stored.Head.FromString(head.value).held for name, head in contents.heads.items()}
@@ -98,21 +98,26 @@ async def resume(
 
     Example: clockfence resume --namespace mail
     """
-    skipped = await _skip_overdue(client) if skip_missed else []
-    changed = await client.resume_dispatch()
-    if not changed:
+    overdue = await _overdue_schedules(client) if skip_missed else []
+    active = [schedule.id for schedule in overdue if schedule.state is ScheduleState.ACTIVE]
+    # The authority skips an active schedule's boundaries only while dispatch is held.
+    await asyncio.gather(*(client.resume_schedule(id, skip_missed=True) for id in active))
+    if not await client.resume_dispatch():
         return Answer({"resumed": False}, "Dispatch was not held.")
-    lines = [f"Skipped what {one.id} owed from {one.next_at:%Y-%m-%dT%H:%M:%SZ}." for one in skipped]
-    data = {"resumed": True, "skipped": [one.id for one in skipped]} if skip_missed else {"resumed": True}
-    return Answer(data, *lines, "Dispatch is resumed.")
+    data = {"resumed": True, "overdue": overdue} if skip_missed else {"resumed": True}
+    return Answer(data, *map(_what_became_of, overdue), "Dispatch is resumed.")
 
 
-async def _skip_overdue(client: Client) -> list[Schedule]:
-    """The authority skips an active schedule's boundaries only while dispatch is held."""
-    due = client.get_schedules(state="active", end=await client.now())
-    overdue = [schedule async for schedule in due if not schedule.run_id]
-    await asyncio.gather(*(client.resume_schedule(schedule.id, skip_missed=True) for schedule in overdue))
-    return overdue
+async def _overdue_schedules(client: Client) -> list[Schedule]:
+    """The recurring ones, active or paused."""
+    return [schedule async for schedule in client.get_schedules(end=await client.now()) if not schedule.run_id]
+
+
+def _what_became_of(overdue: Schedule) -> str:
+    since = f"{overdue.next_at:%Y-%m-%dT%H:%M:%SZ}"
+    if overdue.state is ScheduleState.ACTIVE:
+        return f"Skipped what {overdue.id} owed from {since}."
+    return f"{overdue.id} is paused, and still owes from {since}. If that has run, resume it with --skip-missed."
 
 
 def _summary(verb: str, contents: files.Contents, where: str, *more: str) -> Answer:

@@ -183,7 +183,7 @@ def _check_timers(state: State) -> None:
     """Whatever will be due has a timer, or is queued, or waits for something that will wake it."""
     overlapping = {work for waiting in state.overlapping.values() for work in waiting}
     require(all(map(state.started_runs_of, state.overlapping)), "work waits for an overlap that is over")
-    require(all(cursor.id in state.task_runs for cursor in state.awaiting_room), "a cursor waits behind no run")
+    require(all(state.runs_of(cursor.id) for cursor in state.awaiting_room), "a cursor waits behind no run")
     is_any_spread = any(run.spread for run, _ in state.leases)
     require(is_any_spread or not state.kept_apart, "a run is kept apart from nothing")
     everything: set[Work] = {*state.runs.values(), *state.cursors.values()}

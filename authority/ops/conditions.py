@@ -96,7 +96,8 @@ class Conditions:
 
         if state.head.held:
             yield Condition(
-                "DispatchHeld", f"Nothing runs: {state.head.held}. Check, then run: clockfence resume{where}"
+                "DispatchHeld",
+                f"Nothing runs: {state.head.held}. Check, then run: clockfence resume --skip-missed{where}",
             )
         if state.set_aside:
             first = next(iter(state.set_aside)).decode(errors="replace")

@@ -249,3 +249,13 @@ def test_an_active_schedule_skips_what_it_owes_only_while_dispatch_is_held(kit, 
     kit.advance(3600)
 
     assert history(kit) == [(state, 3600, 7200), ("SUCCEEDED", 10_800, 10_800)]
+
+
+def test_while_dispatch_is_held_a_backfill_turns_a_schedules_last_boundaries_into_runs(kit):
+    kit.client.schedule("@hourly", "job", id="tick", end_at=at(7200))
+    kit.advance(7300)
+    kit.world.leader.state.head.held = "it was restored"
+
+    kit.client.backfill_schedule("tick", at(3600), at(7200))
+
+    assert history(kit) == [("READY", 3600, 3600), ("READY", 7200, 7200)]

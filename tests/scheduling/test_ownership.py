@@ -245,11 +245,14 @@ def test_a_cancel_reaches_a_run_that_was_retried_on_a_former_task(kit, hire):
     assert seen == []
 
 
-def test_a_finished_schedule_keeps_its_run_when_another_takes_the_task(kit, hire):
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_a_schedule_that_finished_or_moved_keeps_its_run_when_another_takes_the_task(kit, hire, has_moved):
     hire(nap)
-    kit.client.schedule("@hourly", "job", id="old", task_id="sync", end_at=at(3600))
+    kit.client.schedule("@hourly", "job", id="old", task_id="sync", end_at=None if has_moved else at(3600))
     kit.advance(3610)
     [run] = kit.client.get_runs()
+    if has_moved:
+        kit.client.schedule("@hourly", "job", id="old", task_id="elsewhere", replace=True)
     kit.client.schedule("@monthly", "job", id="new", task_id="sync")
 
     assert kit.client.cancel_schedule("old")

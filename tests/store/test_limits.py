@@ -149,3 +149,28 @@ def test_a_recurring_schedule_goes_on_in_a_full_namespace_one_run_at_a_time(kit,
 
     assert [state for state, _, _ in history(kit, schedule_id="tick")] == ["SUCCEEDED", "WAITING"]
     assert seconds(seen[-1].started_at) == pytest.approx(8600, abs=1)
+
+
+def test_a_full_namespace_refuses_to_move_a_schedule_away_from_its_unfinished_run(kit, hire):
+    hire(await_approval)
+    kit.world.quota.pending = 1
+    kit.client.schedule("@hourly", "job", id="tick")
+    kit.advance(3601)
+
+    with pytest.raises(LimitExceeded, match="max-pending"):
+        kit.client.schedule("@hourly", "job", id="tick", task_id="another", replace=True)
+
+
+def test_in_a_full_namespace_a_schedule_that_became_recurring_waits_for_its_first_run(kit, hire):
+    hire(await_approval)
+    kit.world.quota.pending = 1
+    kit.client.enqueue("job", id="tick")
+    kit.run_until_idle()
+
+    kit.client.schedule("@hourly", "job", id="tick", replace=True)
+    kit.advance(3601)
+    assert [run.id for run in kit.client.get_runs()] == ["tick"]
+
+    kit.client.send_event("tick", "approval")
+    kit.run_until_idle()
+    assert [state for state, _, _ in history(kit)] == ["SUCCEEDED", "WAITING"]

@@ -367,24 +367,28 @@ def test_detached_children_follow_each_other_on_one_key_without_end(app):
     assert app.paid == list(range(limits.DEPTH + 3))
 
 
-@pytest.fixture
-def unstarted_child(app, napper):
+def start_with_a_delayed_child(app, detached=False):
     @app.handler("parent")
     async def parent(run):
-        child = await run.spawn("c", "child", 1, id="kid", delay=100)
+        child = await run.spawn("c", "child", 1, id="kid", delay=100, detached=detached)
         return await child.result()
 
     app.start("parent", key="account")
 
 
-def test_no_schedule_can_share_a_childs_task(app, unstarted_child):
+def test_no_schedule_can_share_a_childs_task(app, napper):
+    start_with_a_delayed_child(app)
+
     with pytest.raises(Conflict, match="is a child of 'parent'"):
         app.client.schedule(100, "child", 1, id="other", task_id="kid")
 
     assert app.client.get_schedule("other") is None
 
 
-def test_a_replace_cannot_give_a_child_its_parents_key(app, unstarted_child):
+@pytest.mark.parametrize("detached", [False, True])
+def test_a_replace_cannot_give_a_child_its_parents_key(app, napper, detached):
+    start_with_a_delayed_child(app, detached)
+
     with pytest.raises(Conflict, match="could never start"):
         app.client.schedule(100, "child", 1, id="kid", key="account", replace=True)
 

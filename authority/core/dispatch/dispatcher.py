@@ -123,7 +123,7 @@ class Dispatcher:
             self._state.overlapping.setdefault(definition.task_id, {})[work] = None
             return False
         if isinstance(work, Cursor):
-            if work.id in self._state.task_runs and not self._state.has_room_for_a_run:
+            if not self._state.has_room_for_a_run and self._state.runs_of(work.id):
                 # In a full namespace a schedule goes on with one run at a time, so that its runs cannot pile up.
                 ready.leave(work)
                 self._state.awaiting_room[work] = None

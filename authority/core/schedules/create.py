@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from authority.core.model.definition import Definition
+from authority.core.model.run import CANCELLED
 from authority.core.model.schedule import LIVE_STATES, Schedule
 from authority.core.schedules import debouncing, one_time, ownership, recurring
 from authority.core.schedules.validate import Creation
@@ -58,8 +59,8 @@ def create(tx: Transaction, wanted: Creation) -> Created:
         plan = recurring.plan(tx, definition, existing)
     else:
         plan = one_time.plan(tx, definition, existing, wanted)
-        if existing is not None and is_live and one_time.adds_a_run(tx, plan, existing):
-            check_room(tx, definition)
+    if existing is not None and is_live and _adds_a_run(tx, existing, definition, plan):
+        check_room(tx, definition)
     if wanted.dry_run:
         planned = Schedule(definition.schedule_id, definition, state=_live_state(existing))
         return Created(planned, True, existing is None)
@@ -72,6 +73,18 @@ def create(tx: Transaction, wanted: Creation) -> Created:
     if wanted.debounce is not None and (run := tx.state.runs.get(schedule.run_id)) is not None:
         run.debounced_until = debounced_until
     return Created(schedule, True, existing is None)
+
+
+def _adds_a_run(tx: Transaction, replaced: Schedule, definition: Definition, plan: Plan) -> bool:
+    """True if replacing this live schedule leads to one more unfinished run, which counts against the limits."""
+    current = tx.state.runs.get(replaced.run_id)
+    if current is not None and not current.attempt and current.schedules == (replaced,):
+        return False  # That run is rescheduled, or cancelled.
+    if isinstance(plan, recurring.Plan):
+        # Even in a full namespace, a task with no unfinished run may make one.
+        old_task_id = replaced.definition.task_id
+        return old_task_id != definition.task_id and bool(tx.state.runs_of(old_task_id))
+    return isinstance(plan, one_time.NewRun) or plan.run.state is CANCELLED
 
 
 def check_room(tx: Transaction, definition: Definition) -> None:

@@ -131,26 +131,17 @@ def plan(tx: Transaction, definition: Definition, existing: Schedule | None, wan
     return _join(tx, definition, run, wanted)
 
 
-def adds_a_run(tx: Transaction, planned: Plan, replaced: Schedule) -> bool:
-    """True if replacing this live schedule leaves one more unfinished run, which counts against the limits."""
-    is_new = isinstance(planned, NewRun) or planned.run.state is CANCELLED
-    current = tx.state.runs.get(replaced.run_id)
-    is_current_dropped = current is not None and not current.attempt and current.schedules == (replaced,)
-    return is_new and not is_current_dropped
-
-
 def _check_child(tx: Transaction, run: Run, definition: Definition) -> None:
     """Refuse to give a child a schedule that cannot be squared with its parent's hold on it."""
     if run.parent is None:
         return
     tx.find_run(run.parent.id)  # The parent may be out of memory, and a child that is revived must rejoin it.
-    if run.parent.detached:
-        return
-    if definition.schedule_id not in run.schedule_ids:
+    if not run.parent.detached and definition.schedule_id not in run.schedule_ids:
         raise Conflict(
             f"the run {run.id!r} is a child of {run.parent.id!r}, and would be cancelled with it. Use another task_id"
         )
-    if (parent := tx.state.parent_of(run)) is not None:
+    # Even a detached child may be awaited, and a wait that has begun is not checked again.
+    if definition.key != run.definition.key and (parent := tx.state.parent_of(run)) is not None:
         family.check_key(tx.state, parent, definition.key)
 
 

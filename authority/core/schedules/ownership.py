@@ -41,8 +41,9 @@ def _is_only_for(tx: Transaction, run: Run, schedule: Schedule) -> bool:
     cursor = tx.state.cursors.get(task_id) if run.definition.recurs else None
     live = cursor.schedules if cursor else run.schedules
     is_named = schedule.id in run.schedule_ids
-    # A schedule inherits the runs of those that it joins, but not the runs of one that had already finished.
-    keeps_its_runs = is_named and run.definition.recurs and schedule.state is ScheduleState.FINISHED
+    # A cancelled schedule leaves its runs to any that has joined it. One that finished, or moved, keeps them.
+    has_left = schedule not in live and schedule.state is not ScheduleState.CANCELLED
+    keeps_its_runs = is_named and run.definition.recurs and has_left
     if not keeps_its_runs and any(other is not schedule for other in live):
         return False
     for id in run.schedule_ids:

@@ -19,6 +19,8 @@ async def test_a_backup_is_restored_checked_and_resumed(stage, client, own_etcd)
     await client.enqueue("job", id="due-again")
     await reaches(client, "due-again", "READY")
     ticking = await client.schedule_every(1, "job", id="tick")
+    await client.schedule_every(1, "job", id="resting")
+    await client.pause_schedule("resting")
     await terminal.run(example("backups.md", "clockfence backup"))
     assert (stage.folder / "monday.backup").stat().st_mode & 0o077 == 0
 
@@ -28,8 +30,10 @@ async def test_a_backup_is_restored_checked_and_resumed(stage, client, own_etcd)
     terminal.env["CLOCKFENCE_ADDRESS"] = stage.address
     assert "due-again" in await terminal.run(example("backups.md", "run list"))
 
-    await until(lambda: is_overdue(stage.client(), "tick"), "the schedule to be overdue")
-    assert "Skipped what tick owed" in await terminal.run(example("backups.md", "clockfence resume"))
+    await until(lambda: is_overdue(stage.client(), "resting"), "the schedules to be overdue")
+    told = await terminal.run(example("backups.md", "clockfence resume"))
+    assert "Skipped what tick owed" in told
+    assert "resting is paused, and still owes" in told
     worker = Worker(stage.address)
 
     @worker.handler("job")
