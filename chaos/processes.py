@@ -1,5 +1,6 @@
 """Child processes that can be frozen, killed, and given a wall clock of their own."""
 
+import atexit
 import os
 import random
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 from worker_sdk import ClockfenceError
 
 INSTALL_EXTRA = "install Clockfence with its `chaos` extra"
+_PORTS_RESERVED = 200
 _reservations: list[socket.socket] = []
 
 
@@ -32,8 +34,14 @@ def free_port() -> int:
             twin.close()
         else:
             _reservations.append(twin)
-            del _reservations[:-200]
+            _release_ports(keep=_PORTS_RESERVED)
             return port
+
+
+@atexit.register
+def _release_ports(keep: int = 0) -> None:
+    while len(_reservations) > keep:
+        _reservations.pop(0).close()
 
 
 def faketime_library() -> Path:
