@@ -64,14 +64,12 @@ def restore(
     Example: clockfence restore monday.backup --store etcd://10.0.0.1:2379
     """
     contents = asyncio.run(_restore(file, store, replace))
-    advice = (
-        "Dispatch is held: what ran after the backup will run again. "
-        "Cancel the ready runs that have happened, then run `clockfence resume --skip-missed`"
-    )
+    advice = "Dispatch is held: what ran after the backup will run again. Check that, then run `clockfence resume`"
+    skipping = "If recurring schedules ran after the backup, add --skip-missed."
     each = "." if list(contents.heads) == ["default"] else " for each --namespace."
     reasons = {name: stored.Head.FromString(head.value).held for name, head in contents.heads.items()}
     salvaged = [f"In {name}, {why}." for name, why in reasons.items() if why.startswith(files.SALVAGED)]
-    _summary("Restored", contents, f"from {file}.", *salvaged, advice + each).print(as_json)
+    _summary("Restored", contents, f"from {file}.", *salvaged, advice + each, skipping).print(as_json)
 
 
 async def _restore(file: Path, url: str, replace: bool) -> files.Contents:
