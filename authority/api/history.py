@@ -83,7 +83,7 @@ async def _entries(source: AsyncGenerator[_Entry, None], most: int) -> tuple[lis
 async def _run_entries(leader: Leader, wanted: Filter, token: Token) -> AsyncGenerator[_Entry, None]:
     """The run that has the id asked for is in no posting under it. It takes the offset -1 in its own batch."""
     namesake: _Entry | None = None
-    if wanted.schedule_id and token.phase is Phase.HISTORY:
+    if wanted.schedule_id:
         [data] = await leader.get([keys.done(Kind.RUN, wanted.schedule_id)])
         with contextlib.suppress(*UNREADABLE):
             filed = codec.decode_run(data).filed if data else 0
@@ -91,7 +91,7 @@ async def _run_entries(leader: Leader, wanted: Filter, token: Token) -> AsyncGen
                 namesake = _Entry(Token(Phase.HISTORY, filed, -1), wanted.schedule_id)
     async with contextlib.aclosing(_runs_posted(leader, wanted, token)) as entries:
         async for entry in entries:
-            if namesake and (namesake.at.number >= entry.at.number or entry.at.phase is not Phase.HISTORY):
+            if namesake and namesake.at.number >= entry.at.number:
                 yield namesake
                 namesake = None
             if not entry.id or entry.id != wanted.schedule_id:

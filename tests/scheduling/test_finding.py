@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from authority.api import by_id, history
-from tests.helpers import START
+from tests.helpers import START, at
 from worker_sdk import Conflict, DoNotRetry
 from worker_sdk.wire import authority_pb2 as api
 
@@ -146,3 +146,14 @@ def test_one_listing_has_the_runs_in_every_unfinished_state(kit, hire, prefix):
     request = api.ListRunsRequest(unfinished=True, id_prefix=prefix)
     page = kit._do(kit.client._inner.calls.call("ListRuns", request, api.RunPage))
     assert (sorted(run.id for run in page.items), page.next_page) == (["job-ready", "job-waiting"], b"")
+
+
+def test_runs_that_were_cancelled_before_they_were_due_are_listed_last_finished_first(kit):
+    for task_id in ("doc", "second", "third"):
+        kit.client.schedule(at(5000), "job", id="doc", task_id=task_id, replace=True)
+        kit.advance(10)
+    kit.client.cancel_schedule("doc")
+
+    listed = kit.client.get_runs(schedule_id="doc", since=at(1000))
+
+    assert [run.id for run in listed] == ["third", "second", "doc"]
